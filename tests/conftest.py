@@ -1,0 +1,34 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from triton_mm.device import current_device
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, where there is no GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--require-gpu") and not torch.cuda.is_available():
+        pytest.exit("--require-gpu was given, but torch sees no GPU.", returncode=1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def device():
+    """The GPU where there is one, else the CPU."""
+    return current_device()
+
+
+@pytest.fixture(autouse=True)
+def private_tuned_table(tmp_path, monkeypatch):
+    """Keeps the tests from reading or changing the user's own tuned table."""
+    monkeypatch.setenv("TRITON_MM_TABLE", str(tmp_path / "tuned.json"))

@@ -1,0 +1,1 @@
+"""Inputs, the error bound, fault diagnosis and shrinking."""

@@ -1,0 +1,87 @@
+"""What every contestant has in common: a Triton kernel, a CUDA kernel, cuBLAS, a user's file."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from triton_mm.device import Device
+from triton_mm.errors import InputError, Unsupported, suggest
+from triton_mm.problem import Problem, Tile
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from triton_mm.operands import Operands
+
+# Computes the product on torch's current stream and returns C: `out`, unless the kernel allocates its own.
+# It takes any operands with the shapes, strides and alignment of those that it was prepared for.
+Launch = Callable[["Operands"], "Tensor"]
+
+
+@dataclass(frozen=True)
+class Binary:
+    """One compiled device function, and how it would be launched."""
+
+    function: str
+    cubin: bytes
+    threads: int | None  # in a block; None where only running the host code would tell
+    programs: int | None  # blocks in the grid
+    dynamic_shared_bytes: int
+    code: dict[str, str] = field(default_factory=dict)  # "ttgir" and "ptx", where they exist
+
+
+class Kernel(ABC):
+    name: str
+    family: str  # "triton", "cuda" or "torch"
+    summary: str  # its one idea, in a line
+
+    @abstractmethod
+    def sources(self) -> Iterable[Path]:
+        """The files whose text decides what the kernel does."""
+
+    @abstractmethod
+    def default_tile(self, problem: Problem, device: Device) -> Tile:
+        """Every tile parameter, with a value that suits the problem."""
+
+    def tile_space(self, problem: Problem, device: Device) -> list[Tile]:
+        """The tiles that are worth tuning over."""
+        return [self.default_tile(problem, device)]
+
+    def tiles_to_check(self, problem: Problem, device: Device) -> list[Tile]:
+        """The tiles that the kernel may use when it is given none: all the configs of an autotuned one."""
+        return [{}]
+
+    @abstractmethod
+    def refusal(self, problem: Problem, tile: Tile, device: Device) -> str | None:
+        """Why the kernel cannot run this problem with this complete tile, or None. It compiles nothing."""
+
+    @abstractmethod
+    def prepare(self, problem: Problem, tile: Tile, operands: "Operands") -> Launch:
+        """Does all the work that need not be repeated. Both it and the launch may raise a `KernelError`."""
+
+    def compile(self, problem: Problem, tile: Tile, device: Device) -> list[Binary]:
+        """Compiles for a GPU that need not be present, main function first, and fills the cache that `prepare` reads."""
+        return []
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for path in sorted(self.sources()):
+            digest.update(path.read_bytes())
+        return digest.hexdigest()[:16]
+
+    def complete_tile(self, problem: Problem, tile: Tile, device: Device) -> Tile:
+        """The default tile with `tile` laid over it."""
+        default = self.default_tile(problem, device)
+        for name in tile.keys() - default.keys():
+            raise InputError(f'{self.name} has no tile parameter "{name}". {suggest(name, default)}')
+        return default | tile
+
+    def accept(self, problem: Problem, tile: Tile, device: Device) -> Tile:
+        """The complete tile, or `Unsupported`."""
+        tile = self.complete_tile(problem, tile, device)
+        if reason := self.refusal(problem, tile, device):
+            raise Unsupported(reason)
+        return tile

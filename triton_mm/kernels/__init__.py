@@ -1,0 +1,1 @@
+"""The contestants: Triton kernels, adapters for CUDA C and for users' files, and the registry."""

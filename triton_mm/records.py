@@ -1,0 +1,78 @@
+"""A trial and its result as plain data, and the strict JSON in which all records are written."""
+
+import math
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from triton_mm.problem import Problem, Tile
+
+Status = Literal["ok", "wrong", "unsupported", "compile-error", "launch-error", "crashed", "timeout"]
+
+
+class Trial(Struct, frozen=True):
+    kernel: str  # as the registry resolves it, from any working folder
+    problem: Problem
+    tile: Tile = {}  # only what differs from the kernel's default
+    seed: int = 0
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    kernel: str
+    shape: tuple[int, int, int]
+    dtype: str
+    layout: str
+    precision: str = "float32"
+    out_dtype: str | None = None
+    batch: int = 1
+    bias: bool = False
+    activation: str | None = None
+    scale: str | None = None
+    view: str = "dense"
+    values: str = "normal"
+    name: str | None = None  # the shape's name in a sweep's shapes file
+    tile: Tile = {}
+    backend: str
+    status: Status
+    fault: str | None = None
+    message: str = ""
+    bound_used: float | None = None  # the largest error over its bound: above 1 is wrong
+    time_us: float | None = None  # the median
+    spread: float | None = None  # the interquartile range of the times, over their median
+    tflops: float | None = None
+    speedup: float | None = None  # torch's time over this one
+
+    @classmethod
+    def of(cls, trial: Trial, **outcome: Any) -> "Result":
+        fields = msgspec.structs.asdict(trial.problem)
+        shape = fields.pop("m"), fields.pop("n"), fields.pop("k")
+        return cls(**{"kernel": trial.kernel, "shape": shape, "tile": trial.tile, **fields, **outcome})
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(*self.shape, **{name: getattr(self, name) for name in Problem.__struct_fields__[3:]})
+
+    @property
+    def failed(self) -> bool:
+        return self.status not in ("ok", "unsupported")
+
+
+def to_json(record: object) -> str:
+    """One line of strict JSON, in which NaN and the infinities are "nan", "inf" and "-inf"."""
+    return msgspec.json.encode(_spell_non_finite(msgspec.to_builtins(record))).decode()
+
+
+def parse_result(line: str | bytes) -> Result:
+    # Not strict, so that "nan" and "inf" become floats again.
+    return msgspec.json.decode(line, type=Result, strict=False)
+
+
+def _spell_non_finite(value: object) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, dict):
+        return {key: _spell_non_finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spell_non_finite(item) for item in value]
+    return value

@@ -1,0 +1,1 @@
+"""Tiles printed by running kernels, and the explainers."""
