@@ -1,0 +1,1 @@
+"""Tasks: doctor and kernels."""

@@ -1,0 +1,1 @@
+"""Tasks: bench and sweep."""
