@@ -1,0 +1,73 @@
+"""How a result is put into words, the same in the terminal, the plots and the page."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import get_args
+
+from triton_mm.problem import Problem, format_tile
+from triton_mm.records import Result, Status
+
+STATUSES: tuple[str, ...] = get_args(Status)
+
+# All but tab and newline: an escape sequence in a message must not drive the reader's terminal.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def kernel_label(name: str) -> str:
+    """A kernel's name, with a file's path from the working folder if it lies there."""
+    path = Path(name)
+    return printable(str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else name)
+
+
+def shape_label(shape: Iterable[int]) -> str:
+    return "x".join(map(str, shape))
+
+
+def variant_label(problem: Problem) -> str:
+    """All of a problem but its shape: "bfloat16 nt bias gelu"."""
+    options = (f"{name}={value}" if value is not True else name for name, value in _options(problem).items())
+    return printable(" ".join([problem.dtype, problem.layout, *options]))
+
+
+def problem_label(problem: Problem) -> str:
+    return f"{shape_label(problem.shape)} {variant_label(problem)}"
+
+
+def repeat_command(result: Result) -> str:
+    """The command line that runs this one trial again."""
+    problem = result.problem
+    flags: dict[str, object] = {"kernel": kernel_label(result.kernel), "shape": shape_label(problem.shape)}
+    flags |= {"dtype": problem.dtype, "layout": problem.layout, **_options(problem)}
+    if result.tile:
+        flags["tile"] = format_tile(result.tile)
+    words = ["triton-mm", "check"]
+    for name, value in flags.items():
+        words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
+    return printable(shlex.join(words))
+
+
+def tally(results: Iterable[Result]) -> str:
+    """How many results have each status: "40 ok, 1 wrong, 3 unsupported"."""
+    counts: Counter[str] = Counter(result.status for result in results)
+    return ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status]) or "no results"
+
+
+def figure(value: float | None) -> str:
+    """At least three significant digits, and never an exponent for a speed or a time."""
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:#.3g}".rstrip(".")
+
+
+def _options(problem: Problem) -> dict[str, object]:
+    """What differs from a plain product, by the name of its flag."""
+    plain = Problem(*problem.shape, problem.dtype, problem.layout)
+    values = ((name, getattr(problem, name)) for name in Problem.__struct_fields__)
+    return {name.replace("_", "-"): value for name, value in values if value != getattr(plain, name)}

@@ -1,0 +1,124 @@
+"""The table of results that every task prints. Users' text goes in as `Text`, so it is never read as markup."""
+
+from collections.abc import Callable, Sequence
+from textwrap import indent
+
+from rich import box
+from rich.console import Console, JustifyMethod
+from rich.table import Table
+from rich.text import Text
+
+from triton_mm.problem import format_tile
+from triton_mm.records import Result
+from triton_mm.report.labels import (
+    figure,
+    kernel_label,
+    printable,
+    problem_label,
+    repeat_command,
+    shape_label,
+    variant_label,
+)
+from triton_mm.report.selection import best, best_tiles, group_by
+
+MOST_ROWS = 60  # beyond this, only each kernel's best tile is shown
+MOST_MESSAGES = 10
+
+# Blue and red differ for colour-blind readers too.
+_STATUS_STYLES = {"ok": "blue", "unsupported": "dim"}
+
+_COLUMNS: list[tuple[str, JustifyMethod, Callable[[Result], str]]] = [
+    ("name", "left", lambda result: printable(result.name or "")),
+    ("shape", "left", lambda result: shape_label(result.shape)),
+    ("problem", "left", lambda result: variant_label(result.problem)),
+    ("kernel", "left", lambda result: kernel_label(result.kernel)),
+    ("status", "left", lambda result: f"{result.status}: {result.fault}" if result.fault else result.status),
+    ("error/bound", "right", lambda result: figure(None if result.time_us else result.bound_used)),
+    ("µs", "right", lambda result: figure(result.time_us)),
+    ("spread", "right", lambda result: "" if result.spread is None else f"{result.spread:.1%}"),
+    ("TFLOP/s", "right", lambda result: figure(result.tflops)),
+    ("vs torch", "right", lambda result: "" if result.speedup is None else f"{result.speedup:.2f}×"),
+    ("tile", "left", lambda result: printable(format_tile(result.tile))),
+]
+_PROBLEM_COLUMNS = ("name", "shape", "problem")
+
+
+def print_results(console: Console, results: Sequence[Result]) -> None:
+    """The table, then why anything was refused, then each failure with the command that repeats it."""
+    if results:
+        print_table(console, results_table(results))
+    print_refusals(console, results)
+    print_failures(console, results)
+
+
+def new_table(*headers: str) -> Table:
+    """An empty table in the style that all tasks share."""
+    return Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def print_table(console: Console, table: Table) -> None:
+    """A file or a pipe has no width, so there no cell is wrapped and no line is padded."""
+    if console.is_terminal:
+        console.print(table)
+        return
+    for line in console.render_lines(table, console.options.update(width=10_000), pad=False):
+        console.print(Text("".join(segment.text for segment in line).rstrip()), soft_wrap=True)
+
+
+def results_table(results: Sequence[Result]) -> Table:
+    """A row for each result, by problem. Columns with nothing to say are left out; the fastest row is bold."""
+    shown = results if len(results) <= MOST_ROWS else best_tiles(results)
+    table = new_table()
+    table.caption_justify = "left"
+    variants = {variant_label(result.problem) for result in shown}
+    columns = [column for column in _COLUMNS if any(column[2](result) for result in shown)]
+    notes = ["on the " + " and ".join(sorted({result.backend.upper() for result in shown}))]
+    if len(variants) == 1:
+        columns = [column for column in columns if column[0] != "problem"]
+        notes.insert(0, variants.pop())
+    if len(shown) < len(results):
+        notes.append(f"each kernel's best tile, of {len(results):,} trials")
+    table.caption = Text(", ".join(notes), style="dim")
+
+    for header, justify, _ in columns:
+        table.add_column(header, justify=justify, overflow="fold", no_wrap=header not in ("tile", "kernel", "name"))
+    for group in group_by(shown, lambda result: result.problem).values():
+        winner = best(group)
+        for result in group:
+            cells = {header: Text(text(result)) for header, _, text in columns}
+            cells["status"].stylize(_STATUS_STYLES.get(result.status, "bold red"))
+            if result is not group[0]:
+                cells |= {header: Text() for header in _PROBLEM_COLUMNS if header in cells}
+            leads = result is winner and result.time_us is not None and len(group) > 1
+            table.add_row(*cells.values(), style="bold" if leads else None)
+    return table
+
+
+def print_refusals(console: Console, results: Sequence[Result]) -> None:
+    """Each distinct reason why a kernel was `unsupported`, once."""
+    refused = (result for result in results if result.status == "unsupported")
+    reasons = group_by(refused, lambda result: result.message)
+    for message, group in list(reasons.items())[:MOST_MESSAGES]:
+        kernels = ", ".join(dict.fromkeys(kernel_label(result.kernel) for result in group))
+        console.print(Text(f"unsupported: {kernels}: {printable(message)}", style="dim"), soft_wrap=True)
+    _print_rest(console, len(reasons), "reasons")
+
+
+def print_failures(console: Console, results: Sequence[Result]) -> None:
+    """The first failure of each kind in each kernel, in full."""
+    failed = (result for result in results if result.failed)
+    kinds = group_by(failed, lambda result: (result.kernel, result.status, result.fault))
+    for first, *alike in list(kinds.values())[:MOST_MESSAGES]:
+        heading = Text(f"\n{kernel_label(first.kernel)} on {problem_label(first.problem)}: ", style="bold")
+        heading.append(first.status, style="red")
+        if alike:
+            heading.append(f" (and {len(alike):,} more like it)", style="not bold")
+        console.print(heading, soft_wrap=True)
+        body = f"{printable(first.message)}\nrepeat: {repeat_command(first)}".strip("\n")
+        console.print(Text(indent(body, "  ")), soft_wrap=True)
+    _print_rest(console, len(kinds), "kinds of failure")
+
+
+def _print_rest(console: Console, count: int, what: str) -> None:
+    if count > MOST_MESSAGES:
+        console.print(Text(f"... and {count - MOST_MESSAGES:,} more {what}: --json gives them all.", style="dim"))
