@@ -1,0 +1,221 @@
+"""Races launches against each other on one GPU, under equal conditions.
+
+Three things make a GPU timing lie. Operands that stay in L2: each call here gets another copy of them. The host's
+launch overhead: a millisecond of calls is replayed as one CUDA graph. A clock that sinks as the card reaches its power
+limit: the contestants take turns, and their ratio is taken round by round.
+
+    ours, theirs = race([my_launch, torch_launch], operands)
+    print(ours.time_us, ours.spread, ours.speedup_over(theirs))
+"""
+
+import contextlib
+import dataclasses
+import math
+import random
+import statistics
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from triton_mm.errors import InputError
+from triton_mm.kernel import Launch
+from triton_mm.operands import Operands
+
+_TURN_US = 1500  # long enough that starting a graph, about 5 µs, does not show
+_MOST_CALLS = 256  # in one turn; capturing costs host time for each
+_L2_MULTIPLE = 3  # L2 does not evict strictly in order, so merely exceeding it is not enough
+_WARM_SHARE = 0.25
+_ALIGNMENT = 512  # of torch's allocations
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    samples_us: tuple[float, ...]  # the time of one call, in each round
+    graphed: bool = True  # False: the launch cannot be captured, so its times include the host's
+
+    @property
+    def time_us(self) -> float:
+        return statistics.median(self.samples_us)
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range over the median."""
+        low, _, high = statistics.quantiles(self.samples_us, method="inclusive")
+        return (high - low) / self.time_us
+
+    def speedup_over(self, other: "Timing") -> float:
+        """The median of the rounds' ratios, in which the clock's drift cancels. Both come from one race."""
+        return statistics.median(theirs / ours for ours, theirs in zip(self.samples_us, other.samples_us, strict=True))
+
+
+@dataclasses.dataclass(frozen=True)
+class Entrant:
+    take_turn: Callable[[], object]
+    calls: int  # in one turn
+    estimate_us: float  # of one call
+    graphed: bool
+
+
+def race(launches: Sequence[Launch], operands: Operands, seconds: float = 0.25) -> list[Timing]:
+    """Times each launch on `operands` and copies of them, for about `seconds` in all. It verifies nothing."""
+    if not operands.a.is_cuda:
+        raise InputError("timing needs operands on a GPU.")
+    with torch.cuda.device(operands.a.device):
+        track = Track(operands)
+        return track.race([track.enter(launch) for launch in launches], seconds)
+
+
+class Track:
+    """The operands and their copies, on the current GPU. Many races can share them."""
+
+    def __init__(self, operands: Operands) -> None:
+        device = operands.a.device
+        l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+        free, total = torch.cuda.mem_get_info(device)
+        if free < total / 2:
+            torch.cuda.empty_cache()  # nothing else returns the memory of finished graphs
+            free, _ = torch.cuda.mem_get_info(device)
+        self.operands = operands
+        self._sets = rotation(operands, _L2_MULTIPLE * l2_bytes, spare_bytes=free // 2)
+        self._sweeper = torch.zeros(l2_bytes // 2, dtype=torch.float32, device=device)
+        self._stream = _capture_stream(device)
+
+    def enter(self, launch: Launch, inspect: Callable[[Tensor], None] | None = None) -> Entrant:
+        """Readies a launch. `inspect` is shown the product of `operands`, computed in the way that will be timed."""
+        graphed = self._try_graph(launch)
+        once, product = graphed or (lambda: launch(self.operands), self._run_plainly(launch))
+        if inspect:
+            inspect(product)
+        estimate_us = self._play([Entrant(once, 1, 0, bool(graphed))], rounds=1)[0][0]
+        calls = min(math.ceil(_TURN_US / max(estimate_us, 1)), _MOST_CALLS)
+        sets = [self._sets[call % len(self._sets)] for call in range(calls)]
+        if not graphed:
+            return Entrant(lambda: _call_each(launch, sets), calls, estimate_us, graphed=False)
+        if calls > 1:
+            self._warm_up(launch, self._sets[1:calls])
+            once = self._capture(launch, sets)[0].replay
+        return Entrant(once, calls, estimate_us, graphed=True)
+
+    def race(self, entrants: Sequence[Entrant], seconds: float) -> list[Timing]:
+        round_s = sum(entrant.calls * entrant.estimate_us for entrant in entrants) / 1e6
+        affordable = seconds / max(round_s, 1e-4)
+        warm = max(1, round(affordable * _WARM_SHARE))
+        timed = 2 * max(2, round(affordable * (1 - _WARM_SHARE) / 2))
+        samples = self._play(entrants, warm + timed)
+        return [Timing(tuple(times[warm:]), entrant.graphed) for times, entrant in zip(samples, entrants, strict=True)]
+
+    def _play(self, entrants: Sequence[Entrant], rounds: int) -> list[list[float]]:
+        """Queues every turn before waiting for any, so that the GPU never idles and cools between them."""
+        marks: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in entrants]
+        for index in turn_order(len(entrants), rounds):
+            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            # Reading twice L2's size evicts what the last entrant left there, and leaves no dirty lines to write back.
+            self._sweeper.sum()
+            start.record()
+            entrants[index].take_turn()
+            end.record()
+            marks[index].append((start, end))
+        torch.cuda.synchronize()
+        return [
+            [1000 * start.elapsed_time(end) / entrant.calls for start, end in pairs]
+            for entrant, pairs in zip(entrants, marks, strict=True)
+        ]
+
+    def _try_graph(self, launch: Launch) -> tuple[Callable[[], object], Tensor] | None:
+        """A graph of one call and its product, or None where the launch synchronizes or uses a stream of its own."""
+        self._warm_up(launch, self._sets[:1])
+        try:
+            graph, product = self._capture(launch, self._sets[:1])
+        except Exception:
+            torch.cuda.synchronize()  # raises again if it was the kernel that failed, and not the capture
+            # A failed capture leaves torch's random generator in capture mode, until another capture ends.
+            self._capture(lambda operands: operands.out.zero_(), self._sets[:1])
+            return None
+        torch.cuda.synchronize()
+        poison = _poison(product)
+        graph.replay()
+        # Work on another stream is not captured, and the graph would time as nearly nothing.
+        return None if bool((product == poison).all()) else (graph.replay, product)
+
+    def _run_plainly(self, launch: Launch) -> Tensor:
+        _poison(self.operands.out)
+        return launch(self.operands)
+
+    def _warm_up(self, launch: Launch, sets: Sequence[Operands]) -> None:
+        """Lets the launch make what it keeps for a stream or a pointer: workspaces, descriptors."""
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._stream):
+            _call_each(launch, sets)
+        torch.cuda.synchronize()
+
+    def _capture(self, launch: Launch, sets: Sequence[Operands]) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+        # Not torch.cuda.graph, which empties the allocator's cache each time and so takes longer than the race.
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(self._stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+            graph.capture_begin()
+            try:
+                product = _call_each(launch, sets)
+            except BaseException:
+                with contextlib.suppress(RuntimeError):
+                    graph.capture_end()
+                raise
+            graph.capture_end()
+        return graph, product
+
+
+def turn_order(entrants: int, rounds: int) -> list[int]:
+    """Each round is shuffled, then played backwards, so that a steady drift favours nobody."""
+    shuffler = random.Random(0)
+    order = list(range(entrants))
+    turns: list[int] = []
+    for number in range(rounds):
+        order = order[::-1] if number % 2 else shuffler.sample(order, entrants)
+        turns += order
+    return turns
+
+
+def rotation(operands: Operands, total_bytes: int, spare_bytes: int) -> list[Operands]:
+    """`operands`, then copies with the same strides and alignment, until they pass `total_bytes` together."""
+    fields = ((field.name, getattr(operands, field.name)) for field in dataclasses.fields(operands))
+    tensors = {name: tensor for name, tensor in fields if tensor is not None}
+    size = max(1, sum(_span(tensor) * tensor.element_size() for tensor in tensors.values()))
+    count = min(max(1, total_bytes // size), _MOST_CALLS - 1, spare_bytes // size)
+    copies = zip(*(_copies(tensor, count) for tensor in tensors.values()), strict=True)
+    return [operands, *(Operands(**dict(zip(tensors, copy, strict=True))) for copy in copies)]
+
+
+def _span(tensor: Tensor) -> int:
+    """Elements from the tensor's first to its last, gaps included."""
+    reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return reach + 1 if tensor.numel() else 0
+
+
+def _copies(tensor: Tensor, count: int) -> Sequence[Tensor]:
+    unit = _ALIGNMENT // tensor.element_size()
+    lead, span = tensor.data_ptr() // tensor.element_size() % unit, _span(tensor)
+    pitch = math.ceil((lead + span) / unit) * unit
+    buffer = tensor.new_empty((count, pitch))
+    buffer[:, lead : lead + span] = tensor.as_strided((span,), (1,))
+    return buffer.as_strided((count, *tensor.shape), (pitch, *tensor.stride()), lead).unbind()
+
+
+def _call_each(launch: Launch, sets: Sequence[Operands]) -> Tensor:
+    for operands in sets[:-1]:
+        launch(operands)
+    return launch(sets[-1]) if sets else torch.empty(0)
+
+
+def _poison(tensor: Tensor) -> float | int:
+    value = torch.finfo(tensor.dtype).min if tensor.is_floating_point() else torch.iinfo(tensor.dtype).min
+    tensor.fill_(value)
+    return value
+
+
+@cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for the whole process, because cuBLAS keeps a workspace for each stream that it has seen."""
+    return torch.cuda.Stream(device)
