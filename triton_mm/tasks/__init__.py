@@ -3,7 +3,9 @@
 from invoke.collection import Collection
 from invoke.tasks import Task
 
+from triton_mm import __version__
 from triton_mm.tasks import check, compare, diagnose, explain, inspect, machine, report, sweep, tiles, tune
+from triton_mm.tasks.program import CommandLine
 
 
 def collection() -> Collection:
@@ -13,3 +15,8 @@ def collection() -> Collection:
             if isinstance(member, Task):
                 tasks.add_task(member)
     return tasks
+
+
+def main() -> None:
+    """The console script."""
+    CommandLine(name="triton-mm", binary="triton-mm", version=__version__, namespace=collection()).run()
