@@ -127,6 +127,7 @@ class Track:
     def _try_graph(self, launch: Launch) -> tuple[Callable[[], object], Tensor] | None:
         """A graph of one call and its product, or None where the launch synchronizes or uses a stream of its own."""
         self._warm_up(launch, self._sets[:1])
+        expected = _sample(self._run_plainly(launch))
         try:
             graph, product = self._capture(launch, self._sets[:1])
         except Exception:
@@ -135,10 +136,11 @@ class Track:
             self._capture(lambda operands: operands.out.zero_(), self._sets[:1])
             return None
         torch.cuda.synchronize()
-        poison = _poison(product)
+        _poison(product)
         graph.replay()
         # Work on another stream is not captured, and the graph would time as nearly nothing.
-        return None if bool((product == poison).all()) else (graph.replay, product)
+        alike = (_sample(product) - expected).norm() <= 0.05 * expected.norm()
+        return (graph.replay, product) if alike else None
 
     def _run_plainly(self, launch: Launch) -> Tensor:
         _poison(self.operands.out)
@@ -209,10 +211,14 @@ def _call_each(launch: Launch, sets: Sequence[Operands]) -> Tensor:
     return launch(sets[-1]) if sets else torch.empty(0)
 
 
-def _poison(tensor: Tensor) -> float | int:
-    value = torch.finfo(tensor.dtype).min if tensor.is_floating_point() else torch.iinfo(tensor.dtype).min
-    tensor.fill_(value)
-    return value
+def _poison(product: Tensor) -> None:
+    product.fill_(math.nan if product.is_floating_point() else torch.iinfo(product.dtype).min)
+
+
+def _sample(product: Tensor) -> Tensor:
+    """A copy of some rows and columns from all over the product."""
+    rows, columns = (1 + size // 64 for size in product.shape[-2:])
+    return product[..., ::rows, ::columns].to(torch.float64, copy=True).nan_to_num(1e100, 1e100, -1e100)
 
 
 @cache

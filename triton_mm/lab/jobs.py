@@ -1,0 +1,88 @@
+"""What a worker process is asked to do. The parent imports this too, so torch is imported only inside the jobs."""
+
+import os
+from typing import TYPE_CHECKING
+
+from triton_mm.device import CPU, Device, current_device, gpu
+from triton_mm.kernels import registry
+from triton_mm.problem import Tile
+from triton_mm.records import Result, Trial
+
+if TYPE_CHECKING:
+    from triton_mm.checking.trial import Prepared
+
+_prepared: "list[Prepared]" = []  # the trial between `prepare` and `judge`
+_device = CPU
+
+
+def move_in(device: Device | None) -> None:
+    """Readies a fresh worker to run trials on `device`, or with None to compile."""
+    global _device
+    import torch
+
+    torch.set_num_threads(1)  # every core has a worker of its own
+    if device is None:
+        os.nice(10)  # the worker that feeds the GPU must never wait for a core
+        return
+    _device = device
+    if device.backend == "gpu":
+        torch.cuda.set_device(device.index)
+
+
+def find_devices(wanted: Device | None) -> list[Device]:
+    """`wanted` or else the current device, then the other GPUs of its model."""
+    global _device
+    import torch
+
+    _device = first = wanted or current_device()
+    others = [gpu(index) for index in range(torch.cuda.device_count())] if first.backend == "gpu" else []
+    return [first, *(other for other in others if other.name == first.name and other.index != first.index)]
+
+
+def compile_trial(trial: Trial, device: Device) -> None:
+    """Fills the caches that `prepare` reads. A tile that cannot fit is refused before it is compiled."""
+    try:
+        kernel = registry.load(trial.kernel)
+        kernel.compile(trial.problem, kernel.accept(trial.problem, trial.tile, device), device)
+    except Exception:
+        return  # `prepare` meets the same error, and makes a result of it
+
+
+def prepare(trial: Trial, device: Device) -> Result | Tile:
+    """The complete tile of a trial that is ready for `judge`, or the result of one that ended here."""
+    from triton_mm.checking import trial as stages
+
+    _prepared.clear()
+    prepared = stages.prepare(trial, device)
+    if isinstance(prepared, Result):
+        return prepared
+    _prepared.append(prepared)
+    return prepared.tile
+
+
+def judge() -> Result:
+    from triton_mm.checking import trial as stages
+
+    return stages.judge(_prepared.pop())
+
+
+def time_trial(trial: Trial, verified: Result, device: Device, seconds: float) -> Result:
+    return race([trial], [verified], device, seconds)[0]
+
+
+def race(trials: list[Trial], verified: list[Result], device: Device, seconds: float) -> list[Result]:
+    from triton_mm.lab import measure
+
+    return measure.race_trials(trials, verified, device, seconds)
+
+
+def recover(failed: bool) -> None:
+    """Raises if the CUDA context is poisoned. After a failure, drops the operands that later trials would share."""
+    if _device.backend == "gpu":
+        import torch
+
+        from triton_mm.lab import measure
+
+        torch.cuda.synchronize()
+        if failed:
+            measure.forget()

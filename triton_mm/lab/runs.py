@@ -1,0 +1,112 @@
+"""A run's folder, and how to read it: `run.json` says what ran where, and `results.jsonl` has one result a line."""
+
+import codecs
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from triton_mm.errors import InputError
+from triton_mm.problem import Problem
+from triton_mm.records import Result, Trial, parse_result
+
+VERSION = 1
+INFO_FILE = "run.json"
+RESULTS_FILE = "results.jsonl"
+
+METHOD = (
+    "Each kernel is verified against float64, then takes turns with torch as a CUDA graph of about 1.5 ms, on random "
+    "operands rotated past L2. A time is the median of the turns, and a speedup the median of the rounds' ratios."
+)
+
+Key = tuple[str, Problem, str]
+
+
+class RunInfo(Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    task: str = "sweep"  # or "bench" or "tune"
+    spec: dict[str, Any] = {}
+    backend: str = ""
+    gpu: str | None = None  # the model's name
+    versions: dict[str, str] = {}  # of triton_mm, python, torch, triton and cuda
+    commit: str | None = None  # of the working folder's repository
+    started: str = ""  # ISO 8601
+    planned: int = 0  # how many results the folder holds once the run is finished
+    fingerprints: dict[str, str] = {}  # of each kernel's source
+
+
+@dataclass(frozen=True)
+class Run:
+    info: RunInfo
+    results: list[Result]
+
+    @property
+    def finished(self) -> bool:
+        return len(self.results) >= self.info.planned
+
+
+class _Header(Struct):
+    version: int
+
+
+def key(record: Trial | Result) -> Key:
+    """What makes two trials the same one, given complete tiles. A repr tells 1 from True."""
+    return record.kernel, record.problem, repr(sorted(record.tile.items()))
+
+
+def read_run(folder: Path) -> Run:
+    """Reads a run, finished or not. A last line that was cut short is passed over; other damage is an `InputError`."""
+    if not folder.is_dir():
+        raise InputError(f'there is no run folder "{folder}". Give the folder that `sweep --out` wrote.')
+    info = read_info(folder)
+    results, damaged = read_results(folder)
+    if damaged:
+        number, reason = damaged[0]
+        raise InputError(
+            f"{folder / RESULTS_FILE}, line {number}, is not a result ({reason}). "
+            "Run its sweep again with the same --out: only what is damaged is repeated."
+        )
+    return Run(info, results)
+
+
+def read_info(folder: Path) -> RunInfo:
+    path = folder / INFO_FILE
+    if not path.exists():
+        raise InputError(f'"{folder}" is not a run: it has no {INFO_FILE}. Give the folder that `sweep --out` wrote.')
+    content = _read(path)
+    try:
+        version = msgspec.json.decode(content, type=_Header).version
+        info = msgspec.json.decode(content, type=RunInfo) if version == VERSION else None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it, or run the sweep into another folder.") from None
+    if info is None:
+        raise InputError(f"{path} has format version {version}, and this release reads {VERSION}. Upgrade triton-mm.")
+    return info
+
+
+def read_results(folder: Path) -> tuple[list[Result], list[tuple[int, str]]]:
+    """The results, and the number and fault of each damaged line. An unfinished last line is in neither."""
+    path = folder / RESULTS_FILE
+    lines = _read(path).split(b"\n") if path.exists() else []
+    results, damaged = [], []
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        try:
+            result = parse_result(line)
+            _ = result.problem  # refuses an unknown dtype or layout
+        except (msgspec.DecodeError, ValueError) as error:
+            if number < len(lines):
+                damaged.append((number, str(error)))
+        else:
+            results.append(result)
+    return results, damaged
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        raise InputError(f'cannot read "{path}": {error.strerror}.') from None
