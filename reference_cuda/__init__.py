@@ -1,0 +1,25 @@
+"""CUDA C matmuls, one idea per .cu file, and the build that runs any .cu file on a GPU or on the CPU."""
+
+from pathlib import Path
+
+from reference_cuda.build import Recipe, build
+from reference_cuda.errors import BuildError, CallError, CudaError, MissingTool, Refused
+from reference_cuda.library import Library, load, thread_order
+from reference_cuda.sources import files_of
+
+FOLDER = Path(__file__).parent
+
+__all__ = [
+    "FOLDER",
+    "BuildError",
+    "CallError",
+    "CudaError",
+    "Library",
+    "MissingTool",
+    "Recipe",
+    "Refused",
+    "build",
+    "files_of",
+    "load",
+    "thread_order",
+]

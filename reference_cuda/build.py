@@ -1,0 +1,174 @@
+"""Builds a .cu file with torch's load_inline, for a GPU or for the CPU header, into a cache that processes share.
+
+The library has one C entry point and includes neither torch nor pybind11, which take most of a usual build's time.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from reference_cuda import cpu_syntax, toolchain
+from reference_cuda.diagnostics import explain
+from reference_cuda.errors import MissingTool
+from reference_cuda.sources import copy_name, files_of, snapshot
+
+LIBRARY, CUBIN, PTX = "library.so", "kernels.cubin", "kernels.ptx"
+
+_HERE = Path(__file__).parent.resolve()
+_CPU_HEADER = _HERE / "cpu/cuda_on_cpu.h"
+_GPU_HOOKS = _HERE / "host/gpu_hooks.h"
+_PRINT_TILE = _HERE / "include/print_tile.cuh"  # in every build, so that a user's file need not include it
+
+# Hidden symbols keep two builds of one file apart. Fibers jump between stacks, which a fortified longjmp forbids.
+_HOST_FLAGS = ("-fvisibility=hidden", "-ffunction-sections", "-U_FORTIFY_SOURCE", "-w")
+# The header handles the alignment checks itself: a GPU faults on a misaligned float4, so the CPU must too.
+_CPU_FLAGS = ("-O1", "-fno-strict-aliasing", "-fsanitize=alignment")
+# torch turns these off for its own half types. Ordinary CUDA code expects them.
+_HALF_FEATURES = ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    source: Path
+    call: str  # C++ statements that call into the source. They see `const int64_t* args` and `cudaStream_t stream`
+    arch: str | None = None  # such as "sm_90" or "sm_90a"; None for the CPU header
+    defines: Mapping[str, object] = field(default_factory=dict)
+    epilogue: str = ""  # C++ declarations that `call` needs, placed after the source
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Everything that decides what the library holds."""
+
+    compiler: str
+    main: str
+    copies: dict[str, str]
+    compile_flags: list[str]
+    link_flags: list[str]
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("TRITON_MM_CACHE") or user_cache_path("triton-mm")).absolute() / "cuda"
+
+
+def build(recipe: Recipe) -> Path:
+    """The folder that holds LIBRARY and, for a GPU, CUBIN and PTX. Threads and processes may build at once."""
+    job = _plan(recipe)
+    digest = hashlib.sha256(json.dumps(vars(job)).encode()).hexdigest()[:20]
+    name = f"{re.sub('[^A-Za-z0-9]', '_', recipe.source.stem)[:40]}_{recipe.arch or 'cpu'}_{digest}"
+    folder = cache_folder() / name
+    if (folder / LIBRARY).is_file():
+        return folder
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # The system drops this lock when its holder dies. torch's own lock is a file that would stay,
+        # so each attempt gets a fresh folder, and only a finished library is moved into place.
+        with FileLock(folder / "lock"):
+            if not (folder / LIBRARY).is_file():
+                for abandoned in folder.glob("attempt-*"):
+                    shutil.rmtree(abandoned, ignore_errors=True)
+                with tempfile.TemporaryDirectory(prefix="attempt-", dir=folder) as attempt:
+                    _compile(recipe, job, f"build_{digest}", Path(attempt))
+                    for pattern, kept in (("*.cubin", CUBIN), ("*.ptx", PTX), ("*.so", LIBRARY)):
+                        for product in Path(attempt).glob(pattern):
+                            product.replace(folder / kept)
+    except OSError as error:
+        raise MissingTool(f"cannot build in {folder.parent}: {error}. Set TRITON_MM_CACHE to another folder.") from None
+    return folder
+
+
+def _plan(recipe: Recipe) -> _Job:
+    support = _GPU_HOOKS if recipe.arch else _CPU_HEADER
+    included = [*([_PRINT_TILE] if _PRINT_TILE.exists() else []), recipe.source]
+    own = files_of(*included)
+
+    def edit(file: Path, text: str) -> str:
+        if file not in own:
+            return text
+        return cpu_syntax.without_main(text if recipe.arch else cpu_syntax.translate(text))
+
+    copies = snapshot(files_of(support, *included), edit)
+    main = "\n".join(
+        [
+            f'#include "{copy_name(support)}"',
+            "static void call_source(const int64_t* args, cudaStream_t stream);",
+            "GUARDED_ENTRY(call_source)",
+            *(f"#define {name} {_literal(value)}" for name, value in sorted(recipe.defines.items())),
+            *(f'#include "{copy_name(file)}"' for file in included),
+            '#line 1 "generated call"',
+            recipe.epilogue,
+            f"static void call_source(const int64_t* args, cudaStream_t stream) {{ {recipe.call}; }}\n",
+        ]
+    )
+    hooks = sorted(set(re.findall(r"\b__wrap_(\w+)", "".join(copies.values()))))
+    link_flags = ["-Wl,--as-needed,--gc-sections", *(f"-Wl,--wrap={name}" for name in hooks)]
+    if not recipe.arch:
+        return _Job(_identify(toolchain.cxx()), main, copies, [*_HOST_FLAGS, *_CPU_FLAGS], link_flags)
+
+    home = toolchain.cuda_home()
+    flags = [
+        f"-gencode=arch={recipe.arch.replace('sm', 'compute')},code={recipe.arch}",
+        *("-O2", "-lineinfo", "--keep", f"-Xcompiler={','.join(_HOST_FLAGS)}"),
+        *(f"-U__CUDA_NO_{feature}__" for feature in _HALF_FEATURES),
+    ]
+    link_flags += [shlex.quote(f"-Wl,-rpath,{home / name}") for name in ("lib64", "lib")]
+    if any(re.search(r"#\s*include\s*.cublas", text) for text in copies.values()):
+        headers, library = toolchain.cublas()
+        # Searched last, since torch's wheels also carry another version of the toolkit's own headers.
+        flags.append(shlex.quote(f"-Xcompiler=-idirafter,{headers}"))
+        link_flags += [shlex.quote(str(library)), shlex.quote(f"-Wl,-rpath,{library.parent}")]
+    return _Job(_identify(str(home / "bin/nvcc")), main, copies, flags, link_flags)
+
+
+def _compile(recipe: Recipe, job: _Job, name: str, folder: Path) -> None:
+    toolchain.cxx()
+    toolchain.put_ninja_on_path()
+    # On import it warns of its own guess at CUDA_HOME, which is replaced below.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
+    import torch
+    from torch.utils import cpp_extension
+
+    if recipe.arch:
+        if not torch.version.cuda:
+            raise MissingTool(
+                "this torch was built without CUDA, so it cannot compile for a GPU. Install a CUDA build."
+            )
+        cpp_extension.CUDA_HOME = str(toolchain.cuda_home())
+    for file, text in job.copies.items():
+        (folder / file).write_text(text, encoding="utf-8")
+    try:
+        cpp_extension.load_inline(
+            name,
+            cpp_sources=[] if recipe.arch else [job.main],
+            cuda_sources=[job.main] if recipe.arch else [],
+            extra_cflags=[] if recipe.arch else job.compile_flags,
+            extra_cuda_cflags=job.compile_flags if recipe.arch else [],
+            extra_ldflags=list(job.link_flags),
+            build_directory=str(folder),
+            is_python_module=False,
+            no_implicit_headers=True,
+        )
+    except (RuntimeError, OSError) as error:
+        # An OSError is a library that links but does not load; its cause names the missing symbol.
+        raise explain(f"{error}\n{error.__cause__ or ''}", recipe.source, on_cpu=not recipe.arch) from None
+
+
+def _literal(value: object) -> object:
+    return int(value) if isinstance(value, bool) else value
+
+
+def _identify(compiler: str) -> str:
+    """Changes when the compiler is upgraded, and costs no process."""
+    path = Path(compiler).resolve()
+    return f"{path} {path.stat().st_size}"

@@ -1,0 +1,69 @@
+"""Turns a failed build's log into a short message about the user's own lines."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from reference_cuda.errors import BuildError, CudaError, Refused
+from reference_cuda.sources import code_only, read
+
+_MOST_ERRORS = 3
+# g++ and clang write "file:line:column: error: text"; nvcc writes "file(line): error: text".
+_ERROR = re.compile(
+    r"^(?P<file>[^\n]+?)(?::(?P<line>\d+)(?::\d+)?|\((?P<nvcc_line>\d+)\)): "
+    r"(?:fatal |catastrophic )?error(?: #[\w-]+)?: (?P<text>.+)$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_TOOL_ERROR = re.compile(r"^.*(?:ptxas.*(?:error|fatal)|nvcc fatal|undefined (?:reference|symbol)|Error:).*$", re.M)
+
+# Real CUDA that the CPU header lacks. A name that is not here, such as a misspelt one, stays a compile error.
+_GPU_ONLY = {
+    "inline PTX": r"\b(?:asm|__asm__)\b",
+    "tensor cores": r"\b(?:nvcuda|wmma)\b",
+    "cooperative groups": r"\bcooperative_groups\b|\bcudaLaunchCooperativeKernel\b",
+    "cuBLAS": r"\b(?:cublas|CUBLAS_)\w+",
+    "NVIDIA's libraries": r"\b(?:curand|cudnn|cusparse|nvtx)\w*|\b(?:thrust|cub|cutlass|cute)\b",
+    "libcu++": r"\bcuda::\w+",
+    "asynchronous copies": r"\b__pipeline_\w+|\b__cvta_\w+|\b__mbarrier_\w+",
+    "clusters": r"\b__cluster\w+",
+    "textures": r"\b(?:tex|surf)[123]D\w*|\bcuda\w*(?:Texture|Surface)\w*",
+    "the driver API": r"\bCU(?:tensorMap|result|device|context|module|function)\w*|\bcu[A-Z][a-z]\w+",
+    "graphs": r"\bcudaGraph\w+|\bcudaStream(?:Begin|End)Capture\b",
+    "a runtime call": r"\bcuda(?:Launch|Occupancy|Mem(?:cpy|set)[23]D|Malloc(?:Pitch|3D|Array)|FuncGet)\w*",
+    "fp8 and packed half types": r"\b__nv_fp[468]\w+|\b(?:__)?(?:half2|nv_bfloat162)\b|\b__h\w+2\b",
+    "an intrinsic": r"\b__(?:match_a|reduce_|dp[24]a|byte_perm|funnelshift|syncthreads_|nanosleep|\w+_r[zud]\b)\w*",
+}
+
+
+class _Error(NamedTuple):
+    file: Path
+    line: int
+    text: str
+
+    def source(self, lines_before: int = 0) -> str:
+        lines = read(self.file).split("\n") if self.file.is_file() else []
+        return "\n".join(lines[max(self.line - 1 - lines_before, 0) : self.line]).strip()
+
+    def __str__(self) -> str:
+        return f"{self.file.name}:{self.line}: {self.text}\n    {self.source()}".rstrip()
+
+
+def explain(log: str, source: Path, on_cpu: bool) -> CudaError:
+    errors = [
+        _Error(Path(match["file"]), int(match["line"] or match["nvcc_line"]), match["text"].strip())
+        for match in _ERROR.finditer(log)
+    ]
+    if not errors:
+        lines = _TOOL_ERROR.findall(log) or log.strip().splitlines()[-_MOST_ERRORS:]
+        return BuildError("\n".join([f"{source.name} does not build:", *lines[:_MOST_ERRORS]]))
+    first = errors[0]
+    if re.match("static.assert", first.text):
+        return Refused(str(first))
+    if on_cpu:
+        # An asm statement's error may point at its constraints, some lines below the keyword.
+        code = code_only(first.source(lines_before=8 if "asm" in first.text else 0))
+        for feature, pattern in _GPU_ONLY.items():
+            if name := re.search(pattern, code) or re.search(pattern, first.text):
+                place = f"{first.file.name}:{first.line}"
+                return Refused(f"the CPU header lacks {feature} ({name[0]}, {place}). Run it on a GPU.")
+    return BuildError("\n".join(map(str, list(dict.fromkeys(errors))[:_MOST_ERRORS])))

@@ -1,0 +1,98 @@
+"""What the adapters of .cu files share: building through reference_cuda, and calling on torch's current stream."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+import reference_cuda
+from reference_cuda import Library, Recipe
+from reference_cuda.build import CUBIN, PTX
+from triton_mm.device import CPU, Device, gpu
+from triton_mm.errors import CompileError, InputError, LaunchError, Unsupported
+from triton_mm.kernel import Binary, Kernel
+from triton_mm.problem import Problem, Tile
+
+LARGEST_SIZE = 2**31 - 2**16  # sizes are C ints, with room for a tile that hangs over the edge
+
+_ERRORS = {
+    reference_cuda.MissingTool: InputError,
+    reference_cuda.BuildError: CompileError,
+    reference_cuda.Refused: Unsupported,
+    reference_cuda.CallError: LaunchError,
+}
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    """Raises reference_cuda's errors as this package's."""
+    try:
+        yield
+    except reference_cuda.CudaError as error:
+        raise _ERRORS[type(error)](str(error)) from None
+
+
+def arch_of(device: Device) -> str | None:
+    """nvcc's target, with the instructions that only this architecture has. None for the CPU header."""
+    if device.backend == "cpu":
+        return None
+    return f"{device.arch}a" if device.capability >= 90 else device.arch
+
+
+def device_of(tensor: Tensor) -> Device:
+    return gpu(tensor.device.index) if tensor.is_cuda else CPU
+
+
+def call(library: Library, place: torch.device, *args: int) -> None:
+    with translated_errors():
+        if place.type != "cuda":
+            library(*args)
+            return
+        with torch.cuda.device(place):
+            library(*args, stream=torch.cuda.current_stream().cuda_stream)
+
+
+class CudaFile(Kernel):
+    family = "cuda"
+    path: Path
+
+    @abstractmethod
+    def recipe(self, problem: Problem, tile: Tile, device: Device) -> Recipe: ...
+
+    def geometry(self, problem: Problem, tile: Tile, device: Device) -> tuple[int | None, int | None, int]:
+        """Threads in a block, blocks in the grid and dynamic shared bytes, as far as they are known without running."""
+        return None, None, 0
+
+    def sources(self) -> Iterable[Path]:
+        return reference_cuda.files_of(self.path)
+
+    def load(self, problem: Problem, tile: Tile, device: Device) -> Library:
+        with translated_errors():
+            return reference_cuda.load(self.recipe(problem, tile, device))
+
+    def compile(self, problem: Problem, tile: Tile, device: Device) -> list[Binary]:
+        with translated_errors():
+            folder = reference_cuda.build(self.recipe(problem, tile, device))
+        if device.backend == "cpu":
+            return []
+        ptx = (folder / PTX).read_text(errors="replace")
+        # The longest function is taken for the main one.
+        entries = sorted(re.split(r"\.entry\s+", ptx)[1:], key=len, reverse=True)
+        cubin = (folder / CUBIN).read_bytes()
+        geometry = self.geometry(problem, tile, device)
+        return [Binary(entry.partition("(")[0].strip(), cubin, *geometry, code={"ptx": ptx}) for entry in entries]
+
+
+def plain_product_refusal(problem: Problem) -> str | None:
+    """Why the problem is more than one C = A·B, or None."""
+    if problem.batch != 1:
+        return "takes one product at a time, not a batch"
+    if problem.fused:
+        return "has no bias, activation or scales"
+    if max(problem.shape) > LARGEST_SIZE:
+        return f"takes sizes up to {LARGEST_SIZE:,}"
+    return None
