@@ -1,5 +1,6 @@
 """What a worker process is asked to do. The parent imports this too, so torch is imported only inside the jobs."""
 
+import contextlib
 import os
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,18 @@ def find_devices(wanted: Device | None) -> list[Device]:
     _device = first = wanted or current_device()
     others = [gpu(index) for index in range(torch.cuda.device_count())] if first.backend == "gpu" else []
     return [first, *(other for other in others if other.name == first.name and other.index != first.index)]
+
+
+def warm_up() -> None:
+    """Pays for a GPU's one-time set-up while the first trials compile."""
+    if _device.backend == "gpu":
+        import torch
+        import triton
+
+        ones = torch.ones((64, 64), dtype=torch.float16, device=_device.torch_name)
+        (ones @ ones).sum().item()
+        with contextlib.suppress(Exception):  # it needs a C compiler, which only Triton's trials should miss
+            triton.runtime.driver.active.get_current_target()
 
 
 def compile_trial(trial: Trial, device: Device) -> None:

@@ -30,6 +30,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     spec: dict[str, Any] = {}
     backend: str = ""
     gpu: str | None = None  # the model's name
+    bandwidth_gbs: float | None = None  # of its memory, on paper
     versions: dict[str, str] = {}  # of triton_mm, python, torch, triton and cuda
     commit: str | None = None  # of the working folder's repository
     started: str = ""  # ISO 8601

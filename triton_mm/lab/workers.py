@@ -19,11 +19,11 @@ from triton_mm.device import Device
 from triton_mm.errors import InputError, KernelError
 from triton_mm.lab import forkserver, jobs
 from triton_mm.lab.process import Worker
+from triton_mm.lab.spec import DEFAULT_TIMEOUT_S
 from triton_mm.records import Result, Trial
 
 T = TypeVar("T")
 
-DEFAULT_TIMEOUT_S = 60.0
 _COMPILE_LIMIT_S = 900  # compiling does not count towards a trial's time, but a compiler can loop for ever too
 _MOST_CPU_RUNNERS = 8
 
@@ -122,6 +122,8 @@ class Pool:
                 schedule.compiled(lane, index)
 
         def run_trials(lane: _Lane) -> None:
+            with contextlib.suppress(KernelError):
+                lane.worker().call(jobs.warm_up, timeout_s=_COMPILE_LIMIT_S)
             while (index := schedule.next_to_run(lane)) is not None:
                 result = self._run_one(lane, trials[index], race_s)
                 lane.busy = False

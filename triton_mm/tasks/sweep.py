@@ -1,1 +1,191 @@
-"""Tasks: bench and sweep."""
+"""Tasks: bench and sweep, and what `tune` shares with them."""
+
+import math
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from invoke.context import Context
+from invoke.exceptions import Exit
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from triton_mm.errors import InputError
+from triton_mm.lab import sweep_file
+from triton_mm.lab.plan import Plan
+from triton_mm.lab.spec import Spec
+from triton_mm.lab.sweep import RACE_S, Observer
+from triton_mm.lab.sweep import sweep as run_sweep
+from triton_mm.problem import parse_tile
+from triton_mm.records import Result
+from triton_mm.report.labels import kernel_label, printable, problem_label, tally
+from triton_mm.report.selection import best_tiles, group_by
+from triton_mm.report.terminal import print_results
+from triton_mm.tasks.common import parse_count, print_json, split, stderr, stdout, task
+
+_QUIET_S = 5  # between lines of progress in a log
+_SECONDS_HELP = f"How long each kernel races torch on each problem. The default is {RACE_S}."
+_LIST_FLAGS = {"kernel": "kernels", "shape": "shapes", "dtype": "dtypes", "layout": "layouts"}
+
+
+@task(seconds=_SECONDS_HELP, out="A folder to keep the run in, for report and compare.")
+def bench(
+    _: Context,
+    kernel: str = "",
+    shape: str = "",
+    config: str = "",
+    dtype: str = "",
+    layout: str = "",
+    tile: str = "",
+    precision: str = "",
+    out_dtype: str = "",
+    batch: str = "",
+    bias: bool = False,
+    activation: str = "",
+    scale: str = "",
+    view: str = "",
+    seconds: str = "",
+    out: str = "",
+    json: bool = False,
+) -> int:
+    """Race kernels against torch, on --shape or on the shapes of --config."""
+    options = {"precision": precision, "out_dtype": out_dtype, "activation": activation, "scale": scale, "view": view}
+    spec = spec_from_flags(
+        config, ["auto"], batch, bias, kernel=kernel, shape=shape, dtype=dtype, layout=layout, **options
+    )
+    return _run("bench", spec, Path(out) if out else None, tile, seconds, json)
+
+
+@task(seconds=_SECONDS_HELP, out="The run's folder; by default runs/NAME. A run that is there goes on.")
+def sweep(
+    _: Context,
+    config: str = "",
+    out: str = "",
+    kernel: str = "",
+    shape: str = "",
+    dtype: str = "",
+    layout: str = "",
+    tile: str = "",
+    precision: str = "",
+    out_dtype: str = "",
+    batch: str = "",
+    bias: bool = False,
+    activation: str = "",
+    scale: str = "",
+    view: str = "",
+    seconds: str = "",
+    json: bool = False,
+) -> int:
+    """Verify and time a sweep file's kernels × shapes × tiles. Flags take the place of the file's keys."""
+    if not config:
+        raise InputError(f"give --config a sweep file, or one of: {', '.join(sweep_file.shipped())}.")
+    options = {"precision": precision, "out_dtype": out_dtype, "activation": activation, "scale": scale, "view": view}
+    spec = spec_from_flags(config, [], batch, bias, kernel=kernel, shape=shape, dtype=dtype, layout=layout, **options)
+    return _run("sweep", spec, Path(out) if out else Path("runs", Path(config).stem), tile, seconds, json)
+
+
+def spec_from_flags(config: str, default_kernels: list[str], batch: str, bias: bool, **lists: str) -> Spec:
+    overrides: dict[str, Any] = {
+        _LIST_FLAGS.get(flag, flag): split(text) for flag, text in lists.items() if split(text)
+    }
+    if split(batch):
+        overrides["batch"] = [parse_count("batch", item, least=1) for item in split(batch)]
+    if bias:
+        overrides["bias"] = True
+    if not config and "shapes" not in overrides:
+        raise InputError("give --shape, such as 4096x4096x4096, or --config, such as workloads.")
+    return sweep_file.load(config or None, overrides, {"kernels": default_kernels} if default_kernels else None)
+
+
+def parse_seconds(flag: str, text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise InputError(f'--{flag} takes a number of seconds above 0, not "{text}".')
+    return seconds
+
+
+class ProgressObserver(Observer):
+    """Shows a bar in a terminal, and a line every few seconds in a log. Failures are told as they come."""
+
+    def __init__(self, progress: Progress, stream_json: bool) -> None:
+        self._progress = progress
+        self._bar = progress.add_task("starting", total=None)
+        self._stream_json = stream_json
+        self._last_line = time.monotonic()
+        self._told: set[tuple[str, str]] = set()
+
+    def begin(self, plan: Plan, kept: list[Result]) -> None:
+        self._progress.update(self._bar, description="compiling", total=len(plan.trials), completed=len(kept))
+        earlier = f", of which {len(kept):,} are already done" if kept else ""
+        self.note(f"{len(plan.trials):,} trials on {plan.info.gpu or 'the CPU'}{earlier}.")
+        if not plan.info.gpu:
+            self.note("With no GPU, kernels are verified but not timed, and shapes above 512x512x512 are slow.")
+        if self._stream_json:
+            print_json(kept)
+
+    def result(self, result: Result) -> None:
+        if self._stream_json:
+            print_json([result])
+        label = f"{kernel_label(result.kernel)} on {problem_label(result.problem)}"
+        self._progress.update(self._bar, description=label, advance=1)
+        news = result.failed and (result.kernel, result.status) not in self._told
+        self._told.add((result.kernel, result.status))
+        if news or (not stderr.is_terminal and time.monotonic() - self._last_line > _QUIET_S):
+            self._last_line = time.monotonic()
+            bar = self._progress.tasks[0]
+            self.note(f"[{bar.completed:,}/{bar.total:,}] {label}: {result.status}")
+
+    def note(self, text: str) -> None:
+        stderr.print(printable(text), soft_wrap=True)
+
+
+@contextmanager
+def observing(out: Path | None, stream_json: bool) -> Iterator[Observer]:
+    """Shows progress on stderr, and turns Ctrl-C into advice."""
+    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)
+    progress = Progress(*columns, console=stderr, transient=True, redirect_stdout=False, disable=not stderr.is_terminal)
+    try:
+        if stderr.is_terminal:
+            progress.start()
+        yield ProgressObserver(progress, stream_json)
+    except KeyboardInterrupt:
+        advice = f' The same command goes on from here: the results so far are in "{out}".' if out else ""
+        raise Exit(f"Interrupted.{advice}", code=130) from None
+    finally:
+        if stderr.is_terminal:
+            progress.stop()
+
+
+def _run(name: str, spec: Spec, out: Path | None, tile: str, seconds: str, json: bool) -> int:
+    tiles = [parse_tile(item) for item in split(tile)]
+    race_s = parse_seconds("seconds", seconds) if seconds else RACE_S
+    with observing(out, stream_json=json) as observer:
+        results = run_sweep(spec, out, observer, tiles=tiles, race_s=race_s, task=name)
+    console = stderr if json else stdout
+    if not json:
+        print_results(console, results)
+    nothing_ran = all(result.status == "unsupported" for result in results)
+    ending = ": nothing could run." if nothing_ran else f'. The run is in "{out}".' if out else "."
+    for line in (*_mean_speedups(results), tally(results) + ending):
+        console.print(printable(line), soft_wrap=True)
+    return int(nothing_ran or any(result.failed for result in results))
+
+
+def _mean_speedups(results: list[Result]) -> Iterator[str]:
+    """cuBLAS is several times slower on misaligned rows, so one mean over both kinds would flatter."""
+    timed = [result for result in best_tiles(results) if result.speedup]
+    for kernel, own in group_by(timed, lambda result: result.kernel).items():
+        means = []
+        for aligned, group in group_by(own, lambda result: result.problem.aligned).items():
+            speedups = [result.speedup for result in group if result.speedup]
+            kind = "aligned" if aligned else "misaligned"
+            means.append(
+                f"{statistics.geometric_mean(speedups):.3f} on {len(group)} {kind} (least {min(speedups):.2f})"
+            )
+        if len(own) > 1:
+            yield f"{kernel_label(kernel)}: geometric mean speedup {', '.join(means)}"
