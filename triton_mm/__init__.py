@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from triton_mm.checking.verdict import Verdict
     from triton_mm.checking.verify import assert_matmul, verify
+    from triton_mm.kernels.print_tile import print_tile
     from triton_mm.runtime.api import matmul, scaled_matmul
-    from triton_mm.trace.print_tile import print_tile
 
 __version__ = "0.1.0"
 __all__ = ["Verdict", "assert_matmul", "matmul", "print_tile", "scaled_matmul", "verify"]
@@ -19,7 +19,7 @@ _HOMES = {
     "Verdict": "checking.verdict",
     "assert_matmul": "checking.verify",
     "matmul": "runtime.api",
-    "print_tile": "trace.print_tile",
+    "print_tile": "kernels.print_tile",
     "scaled_matmul": "runtime.api",
     "verify": "checking.verify",
 }

@@ -16,6 +16,7 @@ class Trial(Struct, frozen=True):
     problem: Problem
     tile: Tile = {}  # only what differs from the kernel's default
     seed: int = 0
+    save_to: str | None = None  # a file in which to leave a sample of C
 
 
 class Result(Struct, frozen=True, kw_only=True):

@@ -16,6 +16,7 @@ BUILT_IN = {
     "triton.tiled": "kernels.tiled:KERNEL",
     "triton.grouped": "kernels.grouped:KERNEL",
     "triton.persistent": "kernels.persistent:KERNEL",
+    "triton.splitk": "kernels.split_k:KERNEL",
     "cuda.naive": "kernels.cuda:NAIVE",
     "cuda.shared": "kernels.cuda:SHARED",
     "cuda.shuffle": "kernels.cuda:SHUFFLE",

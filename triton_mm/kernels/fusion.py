@@ -1,0 +1,52 @@
+"""Scales, bias and activation, applied to the accumulator so that C crosses the memory bus once."""
+
+import triton
+import triton.language as tl
+
+from triton_mm.kernels.plan import Matrix, Plan
+
+# Where a vector starts, and its stride. A per-tensor scale has a stride of 0.
+Vector = tuple[Matrix, int] | None
+
+
+def fusion_arguments(plan: Plan) -> tuple[Vector, Vector, Vector, Vector]:
+    """A scale and a bias for each row of C, then for each column."""
+
+    def vector(matrix: Matrix | None, axis: int) -> Vector:
+        return None if matrix is None else (matrix, matrix.strides[axis])
+
+    row_bias, column_bias = (plan.bias, None) if plan.swapped else (None, plan.bias)
+    return vector(plan.scale_a, 1), vector(row_bias, 1), vector(plan.scale_b, 2), vector(column_bias, 2)
+
+
+@triton.jit
+def fuse(
+    acc: tl.tensor, offs_m: tl.tensor, offs_n: tl.tensor, M: tl.tensor, N: tl.tensor,
+    fusion: tl.tuple, ACTIVATION: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    if fusion[0] is not None:
+        acc = acc.to(tl.float32) * _load(fusion[0], offs_m, M)[:, None] * _load(fusion[2], offs_n, N)[None, :]
+    if fusion[1] is not None:
+        acc += _load(fusion[1], offs_m, M).to(acc.dtype)[:, None]
+    if fusion[3] is not None:
+        acc += _load(fusion[3], offs_n, N).to(acc.dtype)[None, :]
+    return activate(acc, ACTIVATION)
+
+
+@triton.jit
+def activate(x: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
+    if ACTIVATION == "relu":
+        x = tl.where(x < 0, 0, x)  # not tl.maximum, which would turn NaN into 0
+    elif ACTIVATION == "gelu":
+        x = 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))
+    elif ACTIVATION == "gelu_tanh":
+        # (1 + tanh(u)) / 2 is sigmoid(2u), and Triton has no tanh.
+        x = x / (1 + tl.exp(-1.5957691216057308 * (x + 0.044715 * x * x * x)))
+    elif ACTIVATION == "silu":
+        x = x / (1 + tl.exp(-x))
+    return x
+
+
+@triton.jit
+def _load(vector: tl.tuple, offsets: tl.tensor, size: tl.tensor) -> tl.tensor:
+    return tl.load(vector[0] + offsets.to(tl.int64) * vector[1], mask=offsets < size, other=0)

@@ -1,0 +1,27 @@
+"""Dependent launch: on sm_90 and newer, a kernel can start while the one before it in the stream finishes.
+
+That hides a microsecond or two of start-up. A kernel that is launched with OVERLAP must call `await_earlier_kernels`
+before it reads or writes memory. It may prefetch into L2 before that, since L2 never holds a stale value.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def await_earlier_kernels() -> None:
+    tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], dtype=tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
+def admit_next_kernel() -> None:
+    tl.inline_asm_elementwise(
+        "griddepcontrol.launch_dependents; // $0", "=r", [], dtype=tl.int32, is_pure=False, pack=1
+    )
+
+
+@triton.jit
+def take_turn(OVERLAP: tl.constexpr) -> None:
+    if OVERLAP:
+        await_earlier_kernels()
+        admit_next_kernel()

@@ -1,0 +1,96 @@
+"""Shares the K steps of some tiles among several programs, and adds up their partial sums afterwards.
+
+The shared tiles' steps are laid end to end, `span` to a tile, and each program takes the next `quota` of them. Where the
+quota divides the span this is split-K; otherwise a program ends one tile and begins the next, which is stream-K.
+
+A second kernel adds the slices in a fixed order. There are no atomics, counters or waits, so the bits are the same on
+every run, and nothing can go wrong between streams or in a CUDA graph.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import triton
+import triton.language as tl
+
+from triton_mm.kernels.dot_loop import operand_arguments, store_tile
+from triton_mm.kernels.fusion import fuse, fusion_arguments
+from triton_mm.kernels.order import grouped_tile
+from triton_mm.kernels.overlap import take_turn
+from triton_mm.kernels.plan import Matrix, Plan, cdiv, next_power_of_2
+
+_SUM_DTYPES = {torch.int8: torch.int32, torch.float64: torch.float64}
+
+
+@dataclass(frozen=True)
+class Sharing:
+    whole: int  # the first tiles, which are not shared
+    shared: int
+    span: int
+    quota: int
+
+    @classmethod
+    def split_k(cls, whole: int, shared: int, steps: int, splits: int) -> "Sharing":
+        quota = max(cdiv(steps, splits), 1)
+        return cls(whole, shared, max(cdiv(steps, quota), 1) * quota, quota)
+
+    @classmethod
+    def stream_k(cls, whole: int, shared: int, steps: int, programs: int) -> "Sharing":
+        return cls(whole, shared, steps, cdiv(shared * steps, programs))
+
+    @property
+    def programs(self) -> int:
+        return cdiv(self.shared * self.span, self.quota)
+
+    @property
+    def slices(self) -> int:
+        """The most that one tile has."""
+        return cdiv(self.span, self.quota) + (self.span % self.quota != 0)
+
+
+def partial_sums(plan: Plan, sharing: Sharing, block_m: int, block_n: int) -> Matrix:
+    dtype = _SUM_DTYPES.get(plan.a.dtype, torch.float32)
+    return plan.scratch(dtype, (sharing.shared * sharing.slices, block_m, block_n))
+
+
+@triton.jit(do_not_specialize=["M", "N", "tiles_m", "tiles_n", "group_m", "whole", "span", "quota", "slices"])
+def sum_slices(
+    partial_ptr: tl.tensor, c: tl.tuple, fusion: tl.tuple, M: tl.tensor, N: tl.tensor,
+    block_m: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, group_m: tl.tensor,
+    whole: tl.tensor, span: tl.tensor, quota: tl.tensor, slices: tl.tensor,
+    BLOCK_N: tl.constexpr, ROWS: tl.constexpr, AT_ONCE: tl.constexpr, WIDTH: tl.constexpr,
+    ACTIVATION: tl.constexpr, OVERLAP: tl.constexpr,
+) -> None:  # fmt: skip
+    N = N // WIDTH * WIDTH  # it is a multiple already: this tells the compiler
+    tile = tl.program_id(0) // (block_m // ROWS)
+    rows = tl.program_id(0) % (block_m // ROWS) * ROWS + tl.arange(0, ROWS)
+    cols = tl.arange(0, BLOCK_N)
+    batch, pid_m, pid_n = grouped_tile(whole + tile, tiles_m, tiles_n, group_m)
+    offs_m, offs_n = pid_m * block_m + rows, pid_n * BLOCK_N + cols
+    count = ((tile + 1) * span - 1) // quota - tile * span // quota + 1
+    inside = (offs_m[:, None] < M) & (pid_n * BLOCK_N + cols[None, :] // 4 * 4 < N)
+    pointers = partial_ptr + (tile.to(tl.int64) * slices * block_m + rows[:, None]) * BLOCK_N + cols[None, :]
+
+    take_turn(OVERLAP)
+    acc = tl.zeros((ROWS, BLOCK_N), partial_ptr.dtype.element_ty)
+    for first in range(0, count, AT_ONCE):
+        # Unrolled, so that the loads are in flight together.
+        for index in tl.static_range(AT_ONCE):
+            acc += tl.load(
+                pointers + (first + index) * block_m * BLOCK_N, mask=inside & (first + index < count), other=0
+            )
+    store_tile(c, batch, offs_m, offs_n, M, N, fuse(acc, offs_m, offs_n, M, N, fusion, ACTIVATION))
+
+
+def add_slices(plan: Plan, partial: Matrix, sharing: Sharing, group_m: int) -> None:
+    _, block_m, block_n = partial.shape
+    _, m, n = plan.c.shape
+    rows = min(max(512 // block_n, 1), block_m & -block_m)
+    plan.launch(
+        sum_slices, sharing.shared * block_m // rows,
+        partial, operand_arguments(plan.c), fusion_arguments(plan), m, n,
+        block_m, cdiv(m, block_m), cdiv(n, block_n), group_m, sharing.whole, sharing.span, sharing.quota, sharing.slices,
+        BLOCK_N=block_n, ROWS=rows, AT_ONCE=min(max(next_power_of_2(sharing.slices), 4), 32),
+        WIDTH=4 if n % 4 == 0 and not plan.swapped else 1,
+        ACTIVATION=plan.problem.activation, OVERLAP=plan.overlaps_launches, num_warps=4,
+    )  # fmt: skip

@@ -1,0 +1,88 @@
+"""Split-K: several programs share one tile of C, each summing a slice of K.
+
+A 64×64 product fills one of 132 multiprocessors however deep K is. Slicing K fills them all.
+"""
+
+import triton
+import triton.language as tl
+
+from triton_mm.device import Device
+from triton_mm.kernels.block_tiles import block_tile_space, default_block_tile
+from triton_mm.kernels.dot_loop import loop_constants, operand_arguments, store_tile, sum_steps
+from triton_mm.kernels.fusion import fuse, fusion_arguments
+from triton_mm.kernels.order import grouped_tile
+from triton_mm.kernels.overlap import take_turn
+from triton_mm.kernels.plan import Plan, cdiv
+from triton_mm.kernels.slices import Sharing, add_slices, partial_sums
+from triton_mm.kernels.triton_kernel import Sizes, TritonKernel, dot_refusal, sizes
+from triton_mm.problem import OPERAND_DTYPES, Problem, Tile
+
+_GROUP_M = 8
+_FEWEST_STEPS = 4  # a shorter slice spends more on its partial sum than it saves
+
+
+@triton.jit(do_not_specialize=["M", "group_m", "splits", "quota"])
+def split_k_matmul(
+    a: tl.tuple, b: tl.tuple, c: tl.tuple, partial_ptr: tl.tensor, fusion: tl.tuple,
+    M: tl.tensor, N: tl.tensor, K: tl.tensor, group_m: tl.tensor, splits: tl.tensor, quota: tl.tensor,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, WIDTH_A: tl.constexpr, WIDTH_B: tl.constexpr,
+    PRECISION: tl.constexpr, ACTIVATION: tl.constexpr, OVERLAP: tl.constexpr,
+) -> None:  # fmt: skip
+    pid = tl.program_id(0)
+    batch, pid_m, pid_n = grouped_tile(pid // splits, tl.cdiv(M, BLOCK_M), tl.cdiv(N, BLOCK_N), group_m)
+    offs_m = pid_m * BLOCK_M + tl.arange(0, BLOCK_M)
+    offs_n = pid_n * BLOCK_N + tl.arange(0, BLOCK_N)
+    first = pid % splits * quota
+    end = tl.minimum(first + quota, tl.cdiv(K, BLOCK_K))
+
+    take_turn(OVERLAP)
+    acc = sum_steps(a, b, batch, offs_m, offs_n, M, N, K, first, end, BLOCK_K, WIDTH_A, WIDTH_B, PRECISION)
+    if splits == 1:
+        store_tile(c, batch, offs_m, offs_n, M, N, fuse(acc, offs_m, offs_n, M, N, fusion, ACTIVATION))
+    else:
+        cells = tl.arange(0, BLOCK_M)[:, None] * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+        tl.store(partial_ptr + pid.to(tl.int64) * (BLOCK_M * BLOCK_N) + cells, acc, mask=offs_m[:, None] < M)
+
+
+def splits_to_fill(problem: Problem, tile: Sizes, programs: int) -> int:
+    """As many slices as keep the launch within `programs`."""
+    tiles = problem.batch * cdiv(problem.m, tile["block_m"]) * cdiv(problem.n, tile["block_n"])
+    return max(min(programs // max(tiles, 1), problem.k // (_FEWEST_STEPS * tile["block_k"])), 1)
+
+
+class SplitK(TritonKernel):
+    name = "triton.splitk"
+    summary = "several programs share a tile of C, each with a slice of K"
+    dtypes = OPERAND_DTYPES
+    batched_and_fused = True
+
+    def default_tile(self, problem: Problem, device: Device) -> Tile:
+        tile = default_block_tile(problem, device)
+        return tile | {"splits": splits_to_fill(problem, sizes(tile), 2 * device.multiprocessors)}
+
+    def tile_space(self, problem: Problem, device: Device) -> list[Tile]:
+        return [
+            tile | {"splits": splits}
+            for tile in block_tile_space(problem)
+            for splits in {splits_to_fill(problem, sizes(tile), each * device.multiprocessors) for each in (1, 2)} - {1}
+        ]
+
+    def tile_refusal(self, problem: Problem, tile: Sizes, device: Device) -> str | None:
+        return dot_refusal(problem, tile, device)
+
+    def write(self, plan: Plan, tile: Sizes) -> None:
+        m, n, k = plan.problem.shape
+        tiles = plan.problem.batch * cdiv(m, tile["block_m"]) * cdiv(n, tile["block_n"])
+        sharing = Sharing.split_k(0, tiles, cdiv(k, tile["block_k"]), tile["splits"])
+        splits = sharing.slices
+        partial = partial_sums(plan, sharing if splits > 1 else Sharing(0, 0, 1, 1), tile["block_m"], tile["block_n"])
+        plan.launch(
+            split_k_matmul, tiles * splits,
+            *map(operand_arguments, (plan.a, plan.b, plan.c)), partial, fusion_arguments(plan),
+            m, n, k, _GROUP_M, splits, sharing.quota, **loop_constants(plan, tile),
+        )  # fmt: skip
+        if splits > 1:
+            add_slices(plan, partial, sharing, _GROUP_M)
+
+
+KERNEL = SplitK()
