@@ -1,10 +1,11 @@
 """How a result is put into words, the same in the terminal, the plots and the page."""
 
+import os
 import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
+from functools import lru_cache
 from typing import get_args
 
 from triton_mm.problem import Problem, format_tile
@@ -22,14 +23,14 @@ def printable(text: str) -> str:
 
 def kernel_label(name: str) -> str:
     """A kernel's name, with a file's path from the working folder if it lies there."""
-    path = Path(name)
-    return printable(str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else name)
+    return printable(name.removeprefix(os.path.join(os.getcwd(), "")))
 
 
 def shape_label(shape: Iterable[int]) -> str:
     return "x".join(map(str, shape))
 
 
+@lru_cache(maxsize=4096)
 def variant_label(problem: Problem) -> str:
     """All of a problem but its shape: "bfloat16 nt bias gelu"."""
     options = (f"{name}={value}" if value is not True else name for name, value in _options(problem).items())

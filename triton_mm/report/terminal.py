@@ -1,24 +1,16 @@
 """The table of results that every task prints. Users' text goes in as `Text`, so it is never read as markup."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from textwrap import indent
 
 from rich import box
-from rich.console import Console, JustifyMethod
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from triton_mm.problem import format_tile
 from triton_mm.records import Result
-from triton_mm.report.labels import (
-    figure,
-    kernel_label,
-    printable,
-    problem_label,
-    repeat_command,
-    shape_label,
-    variant_label,
-)
+from triton_mm.report.columns import used_columns
+from triton_mm.report.labels import kernel_label, printable, problem_label, repeat_command, variant_label
 from triton_mm.report.selection import best, best_tiles, group_by
 
 MOST_ROWS = 60  # beyond this, only each kernel's best tile is shown
@@ -27,19 +19,6 @@ MOST_MESSAGES = 10
 # Blue and red differ for colour-blind readers too.
 _STATUS_STYLES = {"ok": "blue", "unsupported": "dim"}
 
-_COLUMNS: list[tuple[str, JustifyMethod, Callable[[Result], str]]] = [
-    ("name", "left", lambda result: printable(result.name or "")),
-    ("shape", "left", lambda result: shape_label(result.shape)),
-    ("problem", "left", lambda result: variant_label(result.problem)),
-    ("kernel", "left", lambda result: kernel_label(result.kernel)),
-    ("status", "left", lambda result: f"{result.status}: {result.fault}" if result.fault else result.status),
-    ("error/bound", "right", lambda result: figure(None if result.time_us else result.bound_used)),
-    ("µs", "right", lambda result: figure(result.time_us)),
-    ("spread", "right", lambda result: "" if result.spread is None else f"{result.spread:.1%}"),
-    ("TFLOP/s", "right", lambda result: figure(result.tflops)),
-    ("vs torch", "right", lambda result: "" if result.speedup is None else f"{result.speedup:.2f}×"),
-    ("tile", "left", lambda result: printable(format_tile(result.tile))),
-]
 _PROBLEM_COLUMNS = ("name", "shape", "problem")
 
 
@@ -71,21 +50,23 @@ def results_table(results: Sequence[Result]) -> Table:
     table = new_table()
     table.caption_justify = "left"
     variants = {variant_label(result.problem) for result in shown}
-    columns = [column for column in _COLUMNS if any(column[2](result) for result in shown)]
+    hidden = {"error/bound"} if any(result.time_us for result in shown) else set()
     notes = ["on the " + " and ".join(sorted({result.backend.upper() for result in shown}))]
     if len(variants) == 1:
-        columns = [column for column in columns if column[0] != "problem"]
+        hidden.add("problem")
         notes.insert(0, variants.pop())
     if len(shown) < len(results):
         notes.append(f"each kernel's best tile, of {len(results):,} trials")
     table.caption = Text(", ".join(notes), style="dim")
 
-    for header, justify, _ in columns:
-        table.add_column(header, justify=justify, overflow="fold", no_wrap=header not in ("tile", "kernel", "name"))
+    columns = [column for column in used_columns(shown) if column.header not in hidden]
+    for column in columns:
+        no_wrap = column.header not in ("name", "problem", "kernel", "tile")
+        table.add_column(column.header, justify="right" if column.number else "left", overflow="fold", no_wrap=no_wrap)
     for group in group_by(shown, lambda result: result.problem).values():
         winner = best(group)
         for result in group:
-            cells = {header: Text(text(result)) for header, _, text in columns}
+            cells = {column.header: Text(column.text(result)) for column in columns}
             cells["status"].stylize(_STATUS_STYLES.get(result.status, "bold red"))
             if result is not group[0]:
                 cells |= {header: Text() for header in _PROBLEM_COLUMNS if header in cells}
