@@ -23,7 +23,7 @@ PYTEST = ("pytest", "--numprocesses=auto", "--maxprocesses=8", "--dist=loadfile"
 
 @task(
     gpu="Fail without a GPU, then sweep configs/ci.toml, write its report and compare it with the baseline.",
-    baseline="With --gpu: an earlier run's folder. Where it is missing, this run is saved there. Default: runs/baseline.",
+    baseline="With --gpu: an earlier run. Where it is missing, this run is saved there. Default: runs/baseline.",
     out="With --gpu: where junit.xml, the sweep and its report go. Default: runs/gpu-ci.",
 )
 def test(_: Context, gpu: bool = False, baseline: str = "", out: str = "") -> int:
