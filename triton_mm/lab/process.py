@@ -159,12 +159,13 @@ def describe_death(code: int | None, printed: str) -> str:
 
 
 def describe_exception(trace: str) -> str:
-    """The exception that ends a traceback, and where it was raised."""
+    """The exception that ends a traceback, and the user's line that led to it."""
     frames = list(_FRAME.finditer(trace))
     after = trace[frames[-1].end() :].splitlines()[1:] if frames else trace.splitlines()
-    lines = [line[:300] for line in after if line and not line.startswith(" ")]
-    place = [f"at {frames[-1]['path']}:{frames[-1]['line']}"] if frames else []
-    return "\n".join([*lines[:3], *place])
+    first, *rest = [line[:300] for line in after if line and not line.startswith(" ")] or ["an exception"]
+    place = _users_line("\n".join(frame[0] for frame in reversed(frames)))
+    # torch follows a CUDA error with the same paragraph of advice every time.
+    return "\n".join([first + (f" (raised{place})" if place else ""), *([] if "CUDA error" in first else rest[:4])])
 
 
 def _users_line(stack: str) -> str:

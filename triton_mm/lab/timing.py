@@ -102,8 +102,8 @@ class Track:
     def race(self, entrants: Sequence[Entrant], seconds: float) -> list[Timing]:
         round_s = sum(entrant.calls * entrant.estimate_us for entrant in entrants) / 1e6
         affordable = seconds / max(round_s, 1e-4)
-        warm = max(1, round(affordable * _WARM_SHARE))
-        timed = 2 * max(2, round(affordable * (1 - _WARM_SHARE) / 2))
+        warm = round(affordable * _WARM_SHARE)
+        timed = 2 * max(1 if affordable < 1 else 2, round(affordable * (1 - _WARM_SHARE) / 2))
         samples = self._play(entrants, warm + timed)
         return [Timing(tuple(times[warm:]), entrant.graphed) for times, entrant in zip(samples, entrants, strict=True)]
 

@@ -8,6 +8,7 @@ import contextlib
 import heapq
 import os
 import queue
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +27,7 @@ T = TypeVar("T")
 
 _COMPILE_LIMIT_S = 900  # compiling does not count towards a trial's time, but a compiler can loop for ever too
 _MOST_CPU_RUNNERS = 8
+_COMPILER = re.compile("/triton/(compiler|backends|runtime/build)|cpp_extension|importlib")  # in a stack
 
 
 class _Lane:
@@ -182,7 +184,7 @@ class Pool:
             result = self._patiently(worker, jobs.prepare, trial, lane.device)
             if not isinstance(result, Result):
                 tile, began = result, time.monotonic()
-                result = worker.call(jobs.judge, timeout_s=self.timeout_s)
+                result = worker.call(jobs.judge, timeout_s=self.timeout_s, stuck=_unless_compiling(worker))
                 if result.status == "ok" and race_s is not None and lane.device.backend == "gpu":
                     # However slow the kernel is, a race launches it about ten times.
                     limit_s = self.timeout_s + 2 * race_s + 12 * (time.monotonic() - began)
@@ -206,11 +208,22 @@ class Pool:
         return worker.call(job, trial, device, timeout_s=max(self.timeout_s, 2), stuck=stuck)
 
 
+def _unless_compiling(worker: Worker) -> Callable[[], bool]:
+    """A user's kernel may compile on its first launch. It then gets a whole period in which it did not."""
+    began, was_compiling = time.monotonic(), False
+
+    def stuck() -> bool:
+        nonlocal was_compiling
+        excused, was_compiling = was_compiling, bool(_COMPILER.search(worker.stack()))
+        return not (excused or was_compiling) or time.monotonic() - began > _COMPILE_LIMIT_S
+
+    return stuck
+
+
 def _in_users_code(stack: str, kernel: str) -> bool:
     path = kernel.rpartition(".py")[0]
     inner, found, _ = stack.partition(f'"{path}.py"')
-    builders = ("/triton/compiler/", "/triton/backends/", "/triton/runtime/build", "cpp_extension", "importlib")
-    return bool(path and found) and not any(builder in inner for builder in builders)
+    return bool(path and found) and not _COMPILER.search(inner)
 
 
 def _is_sound(worker: Worker, last: Result) -> bool:

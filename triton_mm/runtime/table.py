@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -77,26 +77,26 @@ def lookup(problem: Problem, device: Device) -> tuple[str, Tile] | None:
     return entry.kernel, dict(entry.tile)
 
 
-def store(gpu: str, entries: Iterable[Entry]) -> Path | None:
-    """Adds winners, each in place of its contest's last one. If the table was damaged, returns where that one went."""
+def store(gpu: str, entries: Iterable[Entry], note: Callable[[str], None] = warnings.warn) -> None:
+    """Adds winners, each in place of its contest's last one. A damaged table is kept aside, and `note` is told."""
     path = location()
     with writing(path):
         path = path.resolve()  # a link to a committed table stays a link
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"):
-            table, aside = Table(VERSION, {}), None
+            table = Table(VERSION, {})
             try:
                 table = read(path)
             except FileNotFoundError:
                 pass
-            except ValueError:
+            except ValueError as error:
                 names = (path.with_name(f"{path.name}.unreadable-{number}") for number in range(1, 1 << 30))
                 aside = path.rename(next(name for name in names if not name.exists()))
+                note(f'The tuned table cannot be read ({error}). It is kept as "{aside}", and a new one is begun.')
             fresh = (msgspec.structs.replace(entry, problem=_plain(entry.problem)) for entry in entries)
             slots = {(entry.problem, contest(entry.kernel)): entry for entry in (*table.gpus.get(gpu, ()), *fresh)}
             table.gpus[gpu] = sorted(slots.values(), key=lambda entry: (entry.problem.shape, repr(entry.problem)))
             replace_file(path, msgspec.json.format(msgspec.json.encode(table)) + b"\n")
-    return aside
 
 
 def read(path: Path) -> Table:
