@@ -2,6 +2,7 @@
 
 Each step loads a tile of A and a tile of B and adds their product to an accumulator. Every loaded element is used
 BLOCK_N or BLOCK_M times, so the tensor cores, not memory, set the speed. Read this kernel first.
+The print_tile lines are for `invoke tiles`, and compile to nothing anywhere else.
 """
 
 import triton
@@ -10,6 +11,7 @@ import triton.language as tl
 from triton_mm.device import Device
 from triton_mm.kernels.block_tiles import block_tile_space, default_block_tile
 from triton_mm.kernels.plan import Plan, cdiv
+from triton_mm.kernels.print_tile import print_tile
 from triton_mm.kernels.triton_kernel import Sizes, TritonKernel, dot_precision, pipeline_bytes, shared_memory_refusal
 from triton_mm.problem import Problem, Tile
 
@@ -25,9 +27,11 @@ def tiled_matmul(
 ) -> None:  # fmt: skip
     pid_m = tl.program_id(0) // tl.cdiv(N, BLOCK_N)
     pid_n = tl.program_id(0) % tl.cdiv(N, BLOCK_N)
-    offs_m = pid_m * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
-    offs_n = pid_n * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    first_m, first_n = pid_m * BLOCK_M, pid_n * BLOCK_N
+    offs_m = first_m + tl.arange(0, BLOCK_M)[:, None]
+    offs_n = first_n + tl.arange(0, BLOCK_N)[None, :]
     offs_k = tl.arange(0, BLOCK_K)
+    c_mask = (offs_m < M) & (offs_n < N)
 
     # Offsets pass 2**31 on a vocabulary-sized matrix, so widen before multiplying.
     a_ptrs = a_ptr + offs_m.to(tl.int64) * stride_am + offs_k[None, :].to(tl.int64) * stride_ak
@@ -36,9 +40,11 @@ def tiled_matmul(
     acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float64 if a_ptr.dtype.element_ty == tl.float64 else tl.float32)
     for step in range(tl.cdiv(K, BLOCK_K)):
         # Cells beyond an edge load as zero, and so add nothing to the sum.
-        k_left = K - step * BLOCK_K
-        a = tl.load(a_ptrs, mask=(offs_m < M) & (offs_k[None, :] < k_left), other=0.0)
-        b = tl.load(b_ptrs, mask=(offs_k[:, None] < k_left) & (offs_n < N), other=0.0)
+        first_k = step * BLOCK_K
+        a_mask = (offs_m < M) & (offs_k[None, :] < K - first_k)
+        b_mask = (offs_k[:, None] < K - first_k) & (offs_n < N)
+        a = tl.load(a_ptrs, mask=a_mask, other=0.0)
+        b = tl.load(b_ptrs, mask=b_mask, other=0.0)
         if BLOCK_K >= 16:
             acc = tl.dot(a, b, acc, input_precision=PRECISION, out_dtype=acc.dtype)
         else:  # too shallow for tl.dot, but small enough to read on a screen
@@ -46,8 +52,12 @@ def tiled_matmul(
         a_ptrs += BLOCK_K * tl.cast(stride_ak, tl.int64)
         b_ptrs += BLOCK_K * tl.cast(stride_bk, tl.int64)
 
+        print_tile("a", a, step, origin=(first_m, first_k), mask=a_mask, program=(pid_m, pid_n))
+        print_tile("b", b, step, origin=(first_k, first_n), mask=b_mask, program=(pid_m, pid_n))
+        print_tile("acc", acc, step, origin=(first_m, first_n), mask=c_mask, program=(pid_m, pid_n))
+
     c_ptrs = c_ptr + offs_m.to(tl.int64) * stride_cm + offs_n.to(tl.int64) * stride_cn
-    tl.store(c_ptrs, acc, mask=(offs_m < M) & (offs_n < N))
+    tl.store(c_ptrs, acc, mask=c_mask)
 
 
 class Tiled(TritonKernel):

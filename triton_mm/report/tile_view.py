@@ -1,0 +1,178 @@
+"""Tiles in the terminal: each step's tiles side by side, elided to fit."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from triton_mm.report.blocks import Block, elide, matrix_block, print_block, print_prose, side_by_side
+from triton_mm.report.labels import kernel_label, printable
+from triton_mm.report.selection import group_by
+from triton_mm.report.tile_words import counted, exact, program_label, short
+from triton_mm.trace.difference import aligned
+from triton_mm.trace.tile import PrintedTile, Trace
+
+MOST_STEPS = 1000
+_WHOLE_ROWS, _ELIDED_ROWS = 16, 9
+_FEWEST_COLS = 4  # rather than go below this, a step takes a second row of tiles
+_MOST_CANDIDATES = 3
+_COLOURS = {"a": "blue", "b": "yellow", "acc": "bold"}  # they differ for colour-blind readers too
+
+_LEGEND = {
+    "masked": "· is masked: outside the matrix",
+    "masked value": "(x) is masked, yet holds x",
+    "lost": "? was lost",
+    "candidates": "x|y held both, in steps unknown",
+    "differs": "*x is the first difference",
+    "elided": "… is left out: --json has every element",
+    "rounded": "values are rounded: --json has every bit",
+}
+
+
+def print_tiles(console: Console, traces: list[Trace]) -> None:
+    """Every program's steps in order. Several kernels take turns within each step."""
+    steps = sorted(_steps(traces).items())
+    shown = steps[:MOST_STEPS]
+    painter = _Painter([row for _, rows in shown for row in rows], console.width - 2)
+    for program, group in groupby(shown, lambda item: item[0][0]):
+        rows = [row for _, kernels in group for row in kernels]
+        console.print()
+        console.print(_program_heading(program, rows), soft_wrap=True)
+        for tiles in rows:
+            console.print()
+            print_block(console, [_step_heading(tiles, named=len(traces) > 1), *painter.draw(tiles)])
+    remarks = [text for kind, text in _LEGEND.items() if kind in painter.used]
+    if len(steps) > len(shown):
+        remarks.append(
+            f"{counted(len(steps) - len(shown), 'more step')}: pick with --program and --step, or use --json"
+        )
+    if remarks:
+        console.print()
+    for remark in remarks:
+        print_prose(console, remark, "dim")
+
+
+def _steps(traces: list[Trace]) -> dict[tuple[tuple[int, ...], float], list[list[PrintedTile]]]:
+    """For each program and step, a row of tiles from each kernel. Tiles of no known step come last."""
+    steps: dict[tuple[tuple[int, ...], float], list[list[PrintedTile]]] = {}
+    for trace in traces:
+        numbers = {id(tile): key[1] for key, tile in aligned(trace).items()}
+        for (program, step), tiles in group_by(trace.tiles, lambda tile: (tile.program, tile.step)).items():
+            number = float("inf") if step is None else numbers.get(id(tiles[0]), step) if len(traces) > 1 else step
+            steps.setdefault((program, number), []).append(tiles)
+    return steps
+
+
+def _program_heading(program: tuple[int, ...], rows: list[list[PrintedTile]]) -> Text:
+    heading = Text(f"program {program_label(program)}", "bold")
+    result = next((tile for row in rows for tile in row if tile.name == "acc" and tile.origin), None)
+    if result and result.origin:
+        height, width = _inside(result)
+        heading.append(f"  computes C[{_span(result.origin[0], height)}, {_span(result.origin[1], width)}]", "not bold")
+    return heading
+
+
+def _step_heading(tiles: list[PrintedTile], named: bool) -> Text:
+    step = tiles[0].step
+    heading = Text("steps not told apart" if step is None else f"step {step}", "bold")
+    if a := next((tile for tile in tiles if tile.name == "a" and tile.origin), None):
+        heading.append(f"  k = {_span(a.origin[1] if a.origin else 0, _inside(a)[1])}", "not bold")
+    if named:
+        heading.append(f"  in {kernel_label(tiles[0].kernel)}", "not bold")
+    return heading
+
+
+def _span(first: int, count: int) -> str:
+    return f"{first}..{first + count - 1}" if count > 1 else str(first)
+
+
+def _inside(tile: PrintedTile) -> tuple[int, int]:
+    """How many rows and columns lie before the masked edge."""
+    if tile.mask is None:
+        return tile.shape
+    return sum(map(any, tile.mask)), sum(map(any, zip(*tile.mask, strict=True)))
+
+
+class _Painter:
+    """Draws all steps to one measure, so that their columns line up down the screen."""
+
+    def __init__(self, rows: list[list[PrintedTile]], width: int) -> None:
+        self._width = width
+        self.used: set[str] = set()
+        by_name = group_by((tile for row in rows for tile in row), lambda tile: tile.name)
+        self._most_cols = max(width // 3, _FEWEST_COLS)
+        self._widths = {name: self._measure(tiles) for name, tiles in by_name.items()}
+        layouts = {tuple((tile.name, tile.shape[1]) for tile in row) for row in rows}
+        if any(self._needs(layout, _FEWEST_COLS) > width for layout in layouts):
+            layouts = {(tile,) for layout in layouts for tile in layout}
+        while self._most_cols > _FEWEST_COLS and any(self._needs(each, self._most_cols) > width for each in layouts):
+            self._most_cols -= 1
+        self.used.clear()
+
+    def draw(self, tiles: list[PrintedTile]) -> Block:
+        signs = ("×", "→") if [tile.name for tile in tiles] == ["a", "b", "acc"] else ()
+        return side_by_side([self._block(tile) for tile in tiles], self._width, signs)
+
+    def _block(self, tile: PrintedTile) -> Block:
+        if tile.shape == (1, 1) and tile.origin is None:
+            return [Text.assemble((printable(tile.name), "bold"), " = ", self._cell(tile, 0, 0))]
+        rows, cols = self._axes(tile)
+        if None in rows or None in cols:
+            self.used.add("elided")
+        origin, widths = tile.origin or (0, 0), self._widths[tile.name]
+        block = matrix_block(_corner(tile.name), rows, cols, lambda *at: self._cell(tile, *at), origin, widths)
+        return block if _corner(tile.name) else [Text(printable(tile.name), "bold"), *block]
+
+    def _axes(self, tile: PrintedTile) -> tuple[list[int | None], list[int | None]]:
+        """Elision spares what one came to see: a difference, a lost line and the masked edge."""
+        (height, width), inside = tile.shape, _inside(tile)
+        marks = [tile.differs_at] if tile.differs_at else []
+        marks.append((0, 0))
+        if tile.missing:
+            marks += [next((row, line.index(None)) for row, line in enumerate(tile.values) if None in line)]
+        marks += [(inside[0] - 1, inside[1] - 1), inside]
+        most_rows = _WHOLE_ROWS if height <= _WHOLE_ROWS and width <= self._most_cols else _ELIDED_ROWS
+        return elide(height, most_rows, (row for row, _ in marks)), elide(width, self._most_cols, (c for _, c in marks))
+
+    def _cell(self, tile: PrintedTile, row: int, col: int) -> Text:
+        value = tile.values[row][col]
+        if value is None:
+            options = tile.candidates[row][col] if tile.candidates else []
+            self.used.add("candidates" if options else "lost")
+            more = ["…"] if len(options) > _MOST_CANDIDATES else []
+            return Text("|".join([*map(short, options[:_MOST_CANDIDATES]), *more]) or "?", "red")
+        text = short(value, tile.dtype)
+        if text != exact(value, tile.dtype):
+            self.used.add("rounded")
+        if tile.differs_at == (row, col):
+            self.used.add("differs")
+            return Text(f"*{text}", "bold reverse red")
+        if tile.mask and not tile.mask[row][col]:
+            self.used.add("masked" if value == 0 else "masked value")
+            return Text("·", "dim") if value == 0 else Text(f"({text})", "red")
+        return Text(text, _COLOURS.get(tile.name, ""))
+
+    def _measure(self, tiles: list[PrintedTile]) -> tuple[int, int]:
+        label = cell = 1
+        for tile in tiles:
+            (top, left), (height, width) = tile.origin or (0, 0), tile.shape
+            rows, cols = ([index for index in axis if index is not None] for axis in self._axes(tile))
+            label = max(label, cell_len(_corner(tile.name)), len(str(top + height - 1)))
+            cell = max(cell, len(str(left + width - 1)), *(len(self._cell(tile, r, c)) for r in rows for c in cols))
+        return label, cell
+
+    def _needs(self, layout: Iterable[tuple[str, int]], most_cols: int) -> int:
+        """The width of tiles in a row. The mark of a gap takes one column's place, but is narrow."""
+        total = -5
+        for name, cols in layout:
+            label, cell = self._widths[name]
+            cells = cols * (cell + 2) if cols <= most_cols else (most_cols - 1) * (cell + 2) + 3
+            total += max(label + 1 + cells, cell_len(name)) + 5
+        return total
+
+
+def _corner(name: str) -> str:
+    """A short name goes in the table's corner, and a long one above it."""
+    return printable(name) if len(name) <= 6 else ""

@@ -1,0 +1,72 @@
+"""How a trace is put into words, the same in the terminal and on the page."""
+
+import math
+
+import numpy
+
+from triton_mm.report.labels import kernel_label, printable, shape_label
+from triton_mm.trace.difference import Comparison
+from triton_mm.trace.tile import Number, PrintedTile, Trace
+
+_LONGEST_NUMBER = 7
+
+
+def exact(value: Number, dtype: str | None = None) -> str:
+    """The shortest text that gives the value back."""
+    if isinstance(value, int) or (value.is_integer() and abs(value) < 1e10):
+        return str(int(value))
+    return repr(value) if dtype in (None, "float64") else str(numpy.float32(value))
+
+
+def short(value: Number, dtype: str | None = None) -> str:
+    """A whole number in full, and any other to four digits."""
+    text = exact(value, dtype)
+    if len(text) <= _LONGEST_NUMBER or text.lstrip("-").isdigit():
+        return text
+    return f"{value:.1f}" if 1e3 <= abs(value) < 1e6 else f"{value:.4g}"
+
+
+def program_label(program: tuple[int, ...]) -> str:
+    return ",".join(map(str, program))
+
+
+def notes_of(traces: list[Trace]) -> list[str]:
+    """Every note and loss, under its kernel's name where there are several."""
+    notes = []
+    for trace in traces:
+        lost = [tile.missing for tile in trace.tiles if tile.missing and tile.candidates is None]
+        loss = [f"no value came for {counted(sum(lost), 'element')} in {counted(len(lost), 'tile')}."] if lost else []
+        prefix = f"{kernel_label(trace.kernel)}: " if len(traces) > 1 else ""
+        notes += [printable(prefix + note) for note in (*loss, *trace.notes)]
+    return notes
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def verdict(comparison: Comparison) -> str:
+    first, second = map(kernel_label, comparison.kernels)
+    difference = comparison.difference
+    if difference is None:
+        if not comparison.tiles:
+            return f"{first} and {second} print no tile under the same name, so nothing was compared."
+        how = "exactly" if comparison.exact else "to within rounding"
+        return f"{first} and {second} agree {how} on {counted(comparison.tiles, 'tile')}."
+    one, other = difference.first, difference.second
+    tile = one or other
+    assert tile is not None
+    where = f"first difference: program {program_label(tile.program)}, step {tile.step}, {printable(tile.name)}"
+    if one is None or other is None:
+        return f"{where}: only {first if one else second} printed it."
+    if difference.at is None:
+        return f"{where}: it is {shape_label(one.shape)} in {first} and {shape_label(other.shape)} in {second}."
+    (row, col), (top, left) = difference.at, one.origin or other.origin or (0, 0)
+    rounding = f" Rounding explains {difference.allowed:.2g} at the most." if difference.allowed else ""
+    values = f"{first} has {_value(one, row, col)} and {second} has {_value(other, row, col)}"
+    return f"{where}[{top + row}, {left + col}]: {values}.{rounding}"
+
+
+def _value(tile: PrintedTile, row: int, col: int) -> str:
+    value = tile.values[row][col]
+    return exact(math.nan if value is None else value, tile.dtype)

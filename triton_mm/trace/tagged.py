@@ -1,0 +1,157 @@
+"""Reads what `print_tile` and `PRINT_TILE` write: lines that can come in any order, and any number of times.
+
+The label gives the shape and dtype, as in `tile<2x2,fp32,masked> a`. The value is a 64-bit word:
+
+    bits 0-31   the element's bits; a 64-bit element takes two words
+    bit  32     the cell is masked
+    bit  33     this word holds the element's high half
+    bits 36-63  the step
+
+Four more words, under `tile<place> a`, hold the program's row and column, and the tile's origin (-1 if unknown).
+"""
+
+import math
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+
+from triton_mm.trace.lines import MOST_CELLS, Index, Printed, Source
+from triton_mm.trace.tile import Number, PrintedTile, cell_number, to_rows
+
+_LABEL = re.compile(r"tile<(?:place|(?P<shape>[\dx]*),(?P<dtype>\w+)(?P<masked>,masked)?)> ?(?P<name>.*)")
+_PAYLOAD, _MASKED, _HIGH, _STEP_SHIFT, _STEP_BITS = (1 << 32) - 1, 1 << 32, 1 << 33, 36, 28
+
+Words = dict[Index, set[int]]
+
+
+def _signed(bits: int, width: int) -> int:
+    bits &= (1 << width) - 1
+    return bits - (bits >> (width - 1) << width)
+
+
+def _float(code: str, bits: int) -> float:
+    size = struct.calcsize(code)
+    value: float = struct.unpack(f"<{code}", bits.to_bytes(8, "little")[:size])[0]
+    return value
+
+
+def _e4m3(bits: int) -> float:
+    exponent, fraction = bits >> 3 & 15, bits & 7
+    if bits & 127 == 127:
+        return math.nan
+    size = math.ldexp(8 + fraction, exponent - 10) if exponent else math.ldexp(fraction, -9)
+    return -size if bits & 128 else size
+
+
+# Triton's name -> torch's name, and how to read the bits.
+_DTYPES: dict[str, tuple[str, Callable[[int], Number]]] = {
+    "fp64": ("float64", partial(_float, "d")),
+    "fp32": ("float32", partial(_float, "f")),
+    "fp16": ("float16", partial(_float, "e")),
+    "bf16": ("bfloat16", lambda bits: _float("f", bits << 16)),
+    "fp8e5": ("float8_e5m2", lambda bits: _float("e", bits << 8)),
+    "fp8e4nv": ("float8_e4m3fn", _e4m3),
+    "int1": ("bool", lambda bits: bits & 1),
+    **{f"int{width}": (f"int{width}", partial(_signed, width=width)) for width in (8, 16, 32, 64)},
+    **{f"uint{width}": (f"uint{width}", int) for width in (8, 16, 32, 64)},
+}
+
+
+def is_tagged(source: Source) -> bool:
+    label = _LABEL.fullmatch(source.label)
+    if label is None or label["dtype"] is None:
+        return label is not None
+    return label["dtype"] in _DTYPES and 0 < math.prod(_shape(label)) <= MOST_CELLS
+
+
+def decode(printed: Printed, kernel: str) -> tuple[list[PrintedTile], dict[Index, Index], list[str]]:
+    """The tiles, under their pids; the row and column that each pid gave for itself; and notes."""
+    places: dict[tuple[Index, str, int], list[int | None]] = {}
+    found: list[tuple[Index, re.Match[str], int, Words]] = []
+    for source, pairs in _sources(printed):
+        label = _LABEL.fullmatch(source.label)
+        assert label is not None
+        for step, words in _by_step(pairs).items():
+            if label["dtype"]:
+                found.append((source.pid, label, step, words))
+            else:
+                fields = (_only(words.get((field,), ())) for field in range(4))
+                places[source.pid, label["name"], step] = [
+                    None if word is None else _signed(word, 32) for word in fields
+                ]
+
+    programs: dict[Index, Index] = {}
+    for (pid, _, _), (row, col, _, _) in places.items():
+        if row is not None and col is not None:
+            programs[pid] = (row, col)
+    tiles, clashes = [], set()
+    for pid, label, step, words in found:
+        _, _, top, left = places.get((pid, label["name"], step), [None] * 4)
+        origin = None if top is None or left is None or top < 0 else (top, left)
+        tiles.append(_tile(kernel, pid, step, origin, label, words))
+        if any(len({word & _HIGH for word in cell}) < len(cell) for cell in words.values()):
+            clashes.add(label["name"])
+    notes = [
+        f'"{name}": a program printed it more than once in one step, with other values, which are left out. '
+        "Give each its own step or name."
+        for name in sorted(clashes)
+    ]
+    return tiles, programs, notes
+
+
+def _sources(printed: Printed) -> Iterator[tuple[Source, Iterable[tuple[Index, Number]]]]:
+    for source, elements in printed.elements.items():
+        if is_tagged(source):
+            yield source, zip(elements.indices, elements.values, strict=True)
+    for source, arrays in printed.arrays.items():
+        if is_tagged(source):
+            yield source, (pair for array in arrays if not array.elided for pair in array.cells.items())
+
+
+def _by_step(pairs: Iterable[tuple[Index, Number]]) -> dict[int, Words]:
+    steps: dict[int, Words] = defaultdict(lambda: defaultdict(set))
+    for index, word in pairs:
+        if isinstance(word, int):
+            steps[_signed(word >> _STEP_SHIFT, _STEP_BITS)][index].add(word)
+    return steps
+
+
+def _tile(
+    kernel: str, pid: Index, step: int, origin: tuple[int, int] | None, label: re.Match[str], words: Words
+) -> PrintedTile:
+    shape = _shape(label)
+    dtype, read = _DTYPES[label["dtype"]]
+    values: dict[int, Number] = {}
+    masked = set()
+    for index, cell in words.items():
+        low = _only([word for word in cell if not word & _HIGH])
+        high = _only([word for word in cell if word & _HIGH]) if dtype.endswith("64") else 0
+        position = cell_number(index, shape)
+        if low is not None and high is not None and position is not None:
+            values[position] = read((high & _PAYLOAD) << 32 | low & _PAYLOAD)
+            if low & _MASKED:
+                masked.add(position)
+    rows = to_rows(values, shape)
+    width = len(rows[0])
+    mask = [[row * width + col not in masked for col in range(width)] for row in range(len(rows))]
+    return PrintedTile(
+        kernel=kernel,
+        program=pid,
+        step=step,
+        name=label["name"],
+        values=rows,
+        missing=math.prod(shape) - len(values),
+        origin=origin,
+        mask=mask if label["masked"] else None,
+        dtype=dtype,
+    )
+
+
+def _shape(label: re.Match[str]) -> Index:
+    return tuple(int(side) for side in label["shape"].split("x") if side)
+
+
+def _only(words: Collection[int]) -> int | None:
+    return next(iter(words)) if len(words) == 1 else None

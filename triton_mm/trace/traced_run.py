@@ -1,0 +1,67 @@
+"""The process in which a traced kernel runs: `python -m triton_mm.trace.traced_run REQUEST OUTCOME_FILE`.
+
+It is a process of its own because the printf FIFO can be sized only before the first kernel, because device printf
+writes to the C library's stdout, and because a user's kernel may crash.
+"""
+
+import ctypes
+import sys
+from pathlib import Path
+
+import msgspec
+import torch
+
+from triton_mm.checking.inputs import guard_margin, guarded_operands
+from triton_mm.device import Device, current_device
+from triton_mm.errors import InputError, KernelError
+from triton_mm.kernels import cuda_driver, registry
+from triton_mm.kernels.print_tile import print_whole_arrays
+from triton_mm.trace.capture import Outcome
+from triton_mm.trace.fill import filled, parse_fill
+from triton_mm.trace.request import BLOCKS, MOST_LINES, Request
+
+_PRINTF_FIFO_SIZE = 1  # in CUDA's list of limits
+# A full FIFO silently overwrites its oldest lines. With room for more than the limit, an overflow is always refused.
+_FIFO_BYTES = 256 * (MOST_LINES + MOST_LINES // 4)
+
+
+def run(request: Request, device: Device) -> Outcome:
+    if device.backend == "gpu":
+        cuda_driver.ensure_context(device.index)
+        cuda_driver.check(cuda_driver.library().cuCtxSetLimit(_PRINTF_FIFO_SIZE, ctypes.c_size_t(_FIFO_BYTES)))
+    else:
+        request.check_for_cpu()
+        print_whole_arrays()
+    problem, kernel = request.problem, registry.load(request.kernel)
+    # A user's kernel may have its tile written in, and is still worth comparing with one that takes --tile.
+    fixed = request.wanted_tile.keys() & set(BLOCKS) - kernel.default_tile(problem, device).keys()
+    tile = kernel.accept(
+        problem, {name: size for name, size in request.wanted_tile.items() if name not in fixed}, device
+    )
+
+    operands = guarded_operands(problem, device, 0, guard_margin(problem)).operands
+    for operand, values in zip((operands.a, operands.b), filled(problem, parse_fill(str(request.fill))), strict=True):
+        operand.copy_(values)
+    kernel.prepare(problem, tile, operands)(operands)
+    if device.backend == "gpu":
+        try:
+            torch.cuda.synchronize()
+        except torch.AcceleratorError as error:
+            return Outcome(device.backend, "launch-error", str(error).partition("\n")[0])
+    message = f"it has no parameter {', '.join(sorted(fixed))}, so there it keeps its own tile." if fixed else ""
+    return Outcome(device.backend, "ok", message)
+
+
+def main(request: str, outcome_file: str) -> None:
+    device = current_device()
+    try:
+        outcome = run(msgspec.json.decode(request, type=Request), device)
+    except InputError as error:
+        outcome = Outcome(device.backend, "bad-input", str(error))
+    except KernelError as error:
+        outcome = Outcome(device.backend, error.status, str(error))
+    Path(outcome_file).write_bytes(msgspec.json.encode(outcome))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
