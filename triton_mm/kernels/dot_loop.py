@@ -82,8 +82,14 @@ def sum_steps(
 def store_tile(
     c: tl.tuple, batch: tl.tensor, offs_m: tl.tensor, offs_n: tl.tensor, M: tl.tensor, N: tl.tensor, values: tl.tensor
 ) -> None:
-    offsets = batch.to(tl.int64) * c[1] + offs_m.to(tl.int64)[:, None] * c[2] + offs_n.to(tl.int64)[None, :] * c[3]
-    tl.store(c[0] + offsets, values, mask=(offs_m[:, None] < M) & (offs_n[None, :] < N))
+    tl.store(tile_pointers(c, batch, offs_m, offs_n), values, mask=(offs_m[:, None] < M) & (offs_n[None, :] < N))
+
+
+@triton.jit
+def tile_pointers(matrix: tl.tuple, batch: tl.tensor, offs_row: tl.tensor, offs_col: tl.tensor) -> tl.tensor:
+    # Offsets pass 2**31 on a vocabulary-sized matrix, so widen before multiplying.
+    first = matrix[0] + batch.to(tl.int64) * matrix[1]
+    return first + offs_row.to(tl.int64)[:, None] * matrix[2] + offs_col.to(tl.int64)[None, :] * matrix[3]
 
 
 @triton.jit
@@ -97,5 +103,5 @@ def _walk(
     stride_row = tl.cast(matrix[2], tl.int64) // WIDTH[1] * WIDTH[1]
     stride_col = tl.cast(matrix[3], tl.int64) // WIDTH[0] * WIDTH[0]
     rows, cols = rows // WIDTH[0] * WIDTH[0], cols // WIDTH[1] * WIDTH[1]
-    pointers = matrix[0] + batch * stride_batch + offs_row[:, None] * stride_row + offs_col[None, :] * stride_col
+    pointers = tile_pointers((matrix[0], stride_batch, stride_row, stride_col), batch, offs_row, offs_col)
     return pointers, stride_col if K_AXIS else stride_row, rows, cols

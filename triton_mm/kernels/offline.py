@@ -1,8 +1,9 @@
 """Compiles Triton kernels for a GPU that need not be present."""
 
 import math
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
@@ -41,7 +42,8 @@ def compiling_for(device: Device) -> Iterator[list[Binary]]:
     binaries: list[Binary] = []
 
     def compile_only(function: JITFunction, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        compiled = _run(function, *args, grid=grid, warmup=True, **kwargs)
+        with redirect_stdout(sys.stderr):  # Triton prints the whole PTX when ptxas fails
+            compiled = _run(function, *args, grid=grid, warmup=True, **kwargs)
         if callable(grid):
             defaults = {parameter.name: parameter.default for parameter in function.params}
             grid = grid(defaults | dict(zip(function.arg_names, args, strict=False)) | kwargs)

@@ -17,7 +17,7 @@ from triton_mm.kernels.dot_loop import operand_arguments, store_tile
 from triton_mm.kernels.fusion import fuse, fusion_arguments
 from triton_mm.kernels.order import grouped_tile
 from triton_mm.kernels.overlap import take_turn
-from triton_mm.kernels.plan import Matrix, Plan, cdiv, next_power_of_2
+from triton_mm.kernels.plan import Matrix, Plan, cdiv
 
 _SUM_DTYPES = {torch.int8: torch.int32, torch.float64: torch.float64}
 
@@ -76,21 +76,21 @@ def sum_slices(
     for first in range(0, count, AT_ONCE):
         # Unrolled, so that the loads are in flight together.
         for index in tl.static_range(AT_ONCE):
-            acc += tl.load(
-                pointers + (first + index) * block_m * BLOCK_N, mask=inside & (first + index < count), other=0
-            )
+            present = inside & (first + index < count)
+            acc += tl.load(pointers + (first + index) * block_m * BLOCK_N, mask=present, other=0)
     store_tile(c, batch, offs_m, offs_n, M, N, fuse(acc, offs_m, offs_n, M, N, fusion, ACTIVATION))
 
 
 def add_slices(plan: Plan, partial: Matrix, sharing: Sharing, group_m: int) -> None:
     _, block_m, block_n = partial.shape
     _, m, n = plan.c.shape
-    rows = min(max(512 // block_n, 1), block_m & -block_m)
+    at_once, cells = (4, 2048) if sharing.slices <= 4 else (16, 256)
+    rows = min(max(cells // block_n, 1), block_m & -block_m)
     plan.launch(
         sum_slices, sharing.shared * block_m // rows,
         partial, operand_arguments(plan.c), fusion_arguments(plan), m, n,
         block_m, cdiv(m, block_m), cdiv(n, block_n), group_m, sharing.whole, sharing.span, sharing.quota, sharing.slices,
-        BLOCK_N=block_n, ROWS=rows, AT_ONCE=min(max(next_power_of_2(sharing.slices), 4), 32),
+        BLOCK_N=block_n, ROWS=rows, AT_ONCE=at_once,
         WIDTH=4 if n % 4 == 0 and not plan.swapped else 1,
         ACTIVATION=plan.problem.activation, OVERLAP=plan.overlaps_launches, num_warps=4,
     )  # fmt: skip

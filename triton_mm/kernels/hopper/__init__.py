@@ -1,0 +1,1 @@
+"""The warp-specialised Hopper kernel, in Gluon. Start at `pipeline.py`."""
