@@ -10,7 +10,9 @@ from triton_mm.device import Device
 from triton_mm.errors import Unsupported
 from triton_mm.kernel import Binary, Launch
 from triton_mm.kernels.cuda_base import call, device_of
+from triton_mm.kernels.cuda_float32 import Registers, Vectorized, Warptiled
 from triton_mm.kernels.cuda_reference import MATRICES, Reference, Sizes, pack
+from triton_mm.kernels.cuda_tensor_cores import Hopper, Mma, Wgmma
 from triton_mm.operands import Operands
 from triton_mm.problem import Problem, Tile
 
@@ -104,3 +106,5 @@ def _has_rows(matrix: Tensor) -> bool:
 
 
 NAIVE, SHARED, SHUFFLE, CUBLAS = Naive(), Shared(), Shuffle(), Cublas()
+REGISTERS, VECTORIZED, WARPTILED = Registers(), Vectorized(), Warptiled()
+MMA, WGMMA, HOPPER = Mma(), Wgmma(), Hopper()

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 import reference_cuda
@@ -28,6 +29,7 @@ class Reference(CudaFile):
     layouts: ClassVar[Sequence[str]] = LAYOUTS
     default: ClassVar[Sizes] = {}
     choices: ClassVar[Mapping[str, Sequence[int]]] = {}  # what `tune` tries, in every combination that the rules allow
+    may_be_zero: ClassVar[Sequence[str]] = ()
     dynamic_shared: ClassVar[bool] = False
     needs_alignment: ClassVar[bool] = False
     host_call: ClassVar[str] = f"matmul({MATRICES}, stream)"
@@ -55,6 +57,10 @@ class Reference(CudaFile):
     def defines(self, problem: Problem) -> dict[str, object]:
         """What the source must know of the problem when it is compiled."""
         return {problem.dtype.upper(): 1}
+
+    def scratch(self, place: torch.device) -> Tensor | None:
+        """Memory for one launch on the current stream. `host_call` finds its address in args[15]."""
+        return None
 
     def default_tile(self, problem: Problem, device: Device) -> Tile:
         return dict(self.default)
@@ -89,14 +95,15 @@ class Reference(CudaFile):
             if problem.k == 0:
                 operands.out.zero_()
             elif operands.out.numel():
-                call(library, operands.out.device, *pack(operands))
+                scratch = self.scratch(operands.out.device)
+                call(library, operands.out.device, *pack(operands), 0 if scratch is None else scratch.data_ptr())
             return operands.out
 
         return launch
 
     def _check_promises(self, problem: Problem, operands: Operands) -> None:
         """The source was specialised on what the problem says of the operands, and would fault if it were untrue."""
-        if "ALIGNED" not in self.defines(problem) or not is_vectorizable(problem) or 0 in problem.shape:
+        if not self.defines(problem).get("ALIGNED") or 0 in problem.shape:
             return
         b = operands.b.mT if problem.layout[1] == "t" else operands.b
         for name, rows in (("A", operands.a), ("B", b), ("C", operands.out)):
@@ -119,8 +126,9 @@ class Reference(CudaFile):
 
     def _tile_refusal(self, problem: Problem, tile: Tile, device: Device) -> str | None:
         for name, value in tile.items():
-            if not isinstance(value, int) or value < 1:
-                return f"needs a whole number of at least 1 for {name}, not {value}"
+            least = 0 if name in self.may_be_zero else 1
+            if not isinstance(value, int) or value < least:
+                return f"needs a whole number of at least {least} for {name}, not {value}"
         sizes = _sizes(tile)
         for holds, rule in self.tile_rules(sizes):
             if not holds:
@@ -131,11 +139,6 @@ class Reference(CudaFile):
         if (shared := self.shared_bytes(problem, sizes)) > limit:
             return f"would need {shared:,} bytes of shared memory for this tile; the limit is {limit:,}"
         return None
-
-
-def is_vectorizable(problem: Problem) -> bool:
-    """Whether A, B and C can be read along their stored rows in 16-byte pieces."""
-    return problem.aligned and problem.layout[0] == "n"
 
 
 def pack(operands: Operands) -> list[int]:

@@ -1,0 +1,97 @@
+"""The build survives what happens to builds: kills, company and bare environments."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import reference_cuda
+from reference_cuda import MissingTool, Recipe, Refused, build, load, toolchain
+
+SOURCE = "#include <assert.h>\nvoid run(long value) { assert(value == ANSWER); }\n"
+SCRIPT = """
+import sys, pathlib
+from reference_cuda import Recipe, load
+load(Recipe(pathlib.Path(sys.argv[1]), "run(args[0])", defines={"ANSWER": 42}))(42)
+"""
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_MM_CACHE", str(tmp_path / "a cache"))
+    (tmp_path / "answer.cu").write_text(SOURCE)
+    return tmp_path / "answer.cu"
+
+
+def recipe(source, answer=42):
+    return Recipe(source, "run(args[0])", defines={"ANSWER": answer})
+
+
+def start_build(source, **environment):
+    command = [sys.executable, "-c", SCRIPT, source]
+    return subprocess.Popen(command, cwd=reference_cuda.FOLDER.parent, env=os.environ | environment, process_group=0)
+
+
+def wait_until(condition, process):
+    while not condition():
+        assert process.poll() is None
+        time.sleep(0.01)
+
+
+def test_each_definition_has_its_own_build_and_a_warm_one_compiles_nothing(source, monkeypatch):
+    load(recipe(source, 1))(1)
+    with pytest.raises(Refused, match=r"answer\.cu:2"):
+        load(recipe(source, 2))(1)
+    monkeypatch.delattr("torch.utils.cpp_extension.load_inline")
+    load(recipe(source, 1))(1)
+
+
+def test_a_build_killed_half_way_leaves_no_lock_to_wait_on(source):
+    process = start_build(source)
+    wait_until(lambda: any(source.parent.glob("*/cuda/*/attempt-*/lock")), process)  # torch's own lock
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    load(recipe(source))(42)
+
+
+def test_two_processes_build_at_once(source):
+    process = start_build(source)
+    wait_until(lambda: any(source.parent.glob("*/cuda/*/attempt-*")), process)
+    load(recipe(source))(42)
+    assert process.wait() == 0
+
+
+def test_ninja_need_not_be_on_path(source, tmp_path, monkeypatch):
+    tools = tmp_path / "bin"
+    tools.mkdir()
+    for name in ("c++", "as", "ld", "which"):
+        (tools / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(tools))
+    monkeypatch.delenv("CXX", raising=False)
+    load(recipe(source))(42)
+
+
+def test_a_missing_compiler_or_cache_names_the_fix(source, monkeypatch):
+    monkeypatch.setenv("TRITON_MM_CACHE", str(source))
+    with pytest.raises(MissingTool, match="Set TRITON_MM_CACHE"):
+        build(recipe(source))
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(MissingTool, match=r"no-such-compiler.*apt install g\+\+"):
+        build(recipe(source))
+
+
+def test_nvcc_is_found_behind_a_wrapper_script(tmp_path, monkeypatch):
+    try:
+        home = toolchain.cuda_home()
+    except MissingTool as error:
+        pytest.skip(str(error))
+    (tmp_path / "nvcc").write_text(f'#!/bin/sh\nexec "{home}/bin/nvcc" "$@"\n')
+    (tmp_path / "nvcc").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    for name in ("CUDA_HOME", "CUDA_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    assert toolchain.cuda_home() == home
