@@ -90,7 +90,7 @@ def build(recipe: Recipe) -> Path:
 
 def _plan(recipe: Recipe) -> _Job:
     support = _GPU_HOOKS if recipe.arch else _CPU_HEADER
-    included = [*([_PRINT_TILE] if _PRINT_TILE.exists() else []), recipe.source]
+    included = [_PRINT_TILE, recipe.source]
     own = files_of(*included)
 
     def edit(file: Path, text: str) -> str:

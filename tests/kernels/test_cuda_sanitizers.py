@@ -1,0 +1,75 @@
+"""The references under compute-sanitizer. Run as a program, this file is what the sanitizer watches."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import reference_cuda
+from triton_mm.device import current_device
+from triton_mm.kernels import registry
+from triton_mm.operands import empty_operands
+from triton_mm.problem import Problem
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")]
+
+FLOAT32 = ["cuda.naive", "cuda.shared", "cuda.shuffle", "cuda.registers", "cuda.vectorized", "cuda.warptiled"]
+RACY = """
+__global__ void kernel(float* c) {
+    __shared__ float staged[64];
+    staged[threadIdx.x] = 1;
+    c[threadIdx.x * 4096] = staged[63 - threadIdx.x];
+}
+void matmul(const float* a, const float* b, float* c, int m, int n, int k) { kernel<<<1, 64>>>(c); }
+"""
+
+
+def sanitize(tool, names):
+    # Without torch's pool every tensor is an allocation of its own, and the sanitizer sees its ends.
+    environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "PYTHONPATH": str(reference_cuda.FOLDER.parent)}
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable, __file__, *names]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("tool", "names"),
+    [("memcheck", [*FLOAT32, "cuda.mma", "cuda.wgmma", "cuda.hopper"]), ("racecheck", [*FLOAT32, "cuda.mma"])],
+    ids=["memcheck", "racecheck"],
+)
+def test_the_rungs_are_clean(tool, names, device):
+    names = [name for name in names if not registry.load(name).device_refusal(device)]
+    finished = sanitize(tool, names)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert all(f"ran {name}" in finished.stdout for name in names)
+
+
+@pytest.mark.parametrize(
+    ("tool", "complaint"), [("memcheck", "Invalid __global__ write"), ("racecheck", "Race reported")]
+)
+def test_a_planted_fault_is_seen(tool, complaint, tmp_path):
+    (tmp_path / "racy.cu").write_text(RACY if tool == "memcheck" else RACY.replace("4096", "1"))
+    assert complaint in sanitize(tool, [str(tmp_path / "racy.cu")]).stdout
+
+
+def launch_on_ragged_shapes(name):
+    device, kernel = current_device(), registry.load(name)
+    dtype = "bfloat16" if name in ("cuda.mma", "cuda.wgmma", "cuda.hopper") else "float32"
+    shapes = [((33, 31, 33), "nn"), ((130, 136, 264), "nn"), ((130, 136, 264), "nt")]
+    if name == "cuda.hopper":
+        shapes += [((260, 264, 4104), "nn"), ((2310, 2312, 72), "nt")]  # shared tiles; several tiles a block
+    for shape, layout in shapes:
+        problem = Problem(*shape, dtype, layout)
+        tile = kernel.default_tile(Problem(4096, 4096, 4096, dtype), device)
+        if not kernel.refusal(problem, tile, device):
+            operands = empty_operands(problem, device.torch_name)
+            kernel.prepare(problem, tile, operands)(operands)
+            torch.cuda.synchronize()
+            print(f"ran {name} on {shape}")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        launch_on_ragged_shapes(name)
