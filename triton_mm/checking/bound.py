@@ -101,12 +101,14 @@ class Tolerance:
             bound += 2 * product.scale(drift, where).abs()
         return expected, bound
 
-    def usage(self, seen: Tensor, expected: Tensor, bound: Tensor, sums: Tensor, spreads: Tensor) -> Tensor:
+    def usage(
+        self, seen: Tensor, expected: Tensor, bound: Tensor, sums: Tensor, spreads: Tensor, out: torch.dtype
+    ) -> Tensor:
         """Each error over its bound, with the rules for values that are not finite. Above 1 is wrong."""
         wide = seen.double()
         usage = ((wide - expected).abs_() / bound).nan_to_num_(math.inf, math.inf)
         agree = (wide == expected) | (wide.isnan() & expected.isnan())
-        if not self.exact and seen.dtype not in (torch.float16, torch.int32):
+        if not self.exact and out in (torch.bfloat16, torch.float32, torch.float64):
             # Where the terms themselves leave the accumulator's range, no kernel can stay finite.
             reach = sums.abs() + _WALK * spreads
             agree |= ~wide.isfinite() & sums.isfinite() & (reach > torch.finfo(self.accumulator).max)

@@ -109,7 +109,7 @@ def _usage(product: Product, tolerance: Tolerance, where: Index) -> tuple[Tensor
     if not math.isfinite(peak):
         largest = (expected - seen.double()).abs_().nan_to_num_(0, 0).amax().item()
         del errors, usage
-        usage = tolerance.usage(seen, expected, bound, sums, spreads)
+        usage = tolerance.usage(seen, expected, bound, sums, spreads, seen.dtype)
         peak = usage.amax().item()
     del sums, spreads, expected, bound
     if 1 < peak < math.inf and not tolerance.exact and a.shape[-1] and _is_rounding(product, tolerance, where, usage):

@@ -7,16 +7,10 @@ import torch
 from torch import Tensor
 
 from triton_mm.checking.buffers import Buffer, poison
+from triton_mm.checking.suite import VALUES
 from triton_mm.device import Device
 from triton_mm.operands import Operands, torch_dtype
 from triton_mm.problem import Problem, parse_choice
-
-VALUES = {
-    "normal": "standard normal; int8's whole range",
-    "positive": "uniform in [0, 1): nothing cancels, so a short accumulator falls behind",
-    "large": "partial sums that pass float16's range and then cancel; for int8, sums that pass 16 bits at once",
-    "ones": "every element of C is K",
-}
 
 _ROW_GAP = 8  # elements after each row of a sliced view
 _WIDEST_TILE = 256
@@ -28,16 +22,17 @@ _FINITE_PADDING = 3
 class GuardedOperands:
     operands: Operands
     buffers: dict[str, Buffer]  # "A", "B" and "C"
+    margin: int
 
-    def reset(self, finite_padding: bool = False) -> None:
-        """Poisons C and its guard bands, and surrounds A and B with NaN or with a finite value."""
+    def reset(self, finite: str = "") -> None:
+        """Poisons C and its guard bands. Surrounds A and B with NaN, or with a number if `finite` names them."""
         poison(self.operands.out)
         self.buffers["C"].pad_with_poison()
-        for buffer in self.buffers["A"], self.buffers["B"]:
-            if finite_padding:
-                buffer.pad_with(_FINITE_PADDING)
+        for name in "AB":
+            if name in finite:
+                self.buffers[name].pad_with(_FINITE_PADDING)
             else:
-                buffer.pad_with_nan()
+                self.buffers[name].pad_with_nan()
 
 
 def make_operands(problem: Problem, device: Device, seed: int = 0) -> Operands:
@@ -70,7 +65,7 @@ def guarded_operands(problem: Problem, device: Device, seed: int, margin: int) -
     generator = torch.Generator(device.torch_name).manual_seed(seed)
     _fill(operands.a, operands.b.mT, parse_choice("values", problem.values, VALUES), generator)
     _add_epilogue(operands, problem, generator)
-    guarded = GuardedOperands(operands, buffers)
+    guarded = GuardedOperands(operands, buffers, margin)
     guarded.reset()
     return guarded
 

@@ -43,7 +43,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     hint: str = ""
     where: str = ""
     example: str = ""
-    map: list[str] = []  # a picture of C: "#" for wrong tiles, "+" for partly wrong ones, "." for right ones
+    map: list[str] = []  # a picture of C: "#" for wrong tiles, "." for right ones
 
     def __bool__(self) -> bool:
         return self.ok

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from triton_mm.checking.compare import compare
+from triton_mm.checking.diagnosis import diagnose
 from triton_mm.checking.product import Product
 from triton_mm.checking.verdict import Verdict
 from triton_mm.errors import InputError
@@ -61,10 +62,14 @@ def product_of(problem: Problem, operands: Operands, c: Tensor) -> Product:
 
 def judge_product(product: Product, tile: tuple[int, int] | None = None) -> Verdict:
     found = compare(product, tile)
-    elements = product.c.numel()
-    if not found.wrong:
-        return Verdict(ok=True, elements=elements, tile=tile, bound_used=found.bound_used)
-    return Verdict(ok=False, fault="unknown", wrong=found.wrong, elements=elements, bound_used=found.bound_used)
+    if found.wrong:
+        return diagnose(product, found, tile)
+    note = (
+        f"the differences from float64, up to {found.largest_error:.3g}, are rounding, whatever a tight allclose "
+        f"says. The worst uses {found.bound_used:.0%} of its bound."
+    )
+    evidence = note if found.largest_error else ""
+    return Verdict(ok=True, elements=product.c.numel(), tile=tile, bound_used=found.bound_used, evidence=evidence)
 
 
 def _checked_tile(tile: Any) -> tuple[int, int] | None:

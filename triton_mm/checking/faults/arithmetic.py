@@ -1,0 +1,162 @@
+"""low-precision and overflow: the right terms, in a number format that is too short for them."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from triton_mm.checking.bound import HALF_TYPES, unit_roundoff
+from triton_mm.checking.faults.scene import Hypothesis, Sample, Scene
+from triton_mm.checking.verdict import Finding
+from triton_mm.operands import dtype_name
+
+_BLOCKS = (32, 16, 64, 128, 8, 256, 4, 2, 1)
+_LONGEST_CHAIN = 1 << 14  # additions that are replayed one by one
+_WIDE_ACCUMULATOR = "Accumulate in float32 (tl.zeros(..., tl.float32), or a float), and convert once, when storing."
+
+
+def overflow(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
+    out = scene.product.c.dtype
+    if not scene.product.a.dtype.is_floating_point:
+        yield from (_wrapped(scene, width) for width in (32, 16, 8))
+    limits = torch.finfo(out) if out.is_floating_point else torch.iinfo(out)
+    if not (sample.seen.isinf() | (sample.seen.abs() >= limits.max)).any() and out.itemsize > 1:
+        return
+
+    def beyond_output(sample: Sample) -> Tensor:
+        stuck = (sample.seen * sample.expected.sign() >= limits.max) | (sample.seen.isnan() & (out.itemsize == 1))
+        return stuck & sample.expected.isfinite() & (sample.expected.abs() + sample.bound > limits.max)
+
+    peak = sample.expected.abs().nan_to_num(0, 0).max()
+    evidence = f"The product reaches {peak:.6g}, and {dtype_name(out)} ends at {limits.max:,.6g}."
+    hint = "C's dtype is too narrow for these operands. Store a wider one, or scale the operands down."
+    yield Hypothesis(Finding("overflow", evidence, hint), beyond_output)
+
+    half = torch.finfo(torch.float16).max
+
+    def beyond_half(sample: Sample) -> Tensor:
+        left, right = scene.operands(*sample.at)
+        steps = torch.cat([sample.terms.cumsum(-1), sample.terms, left, right], -1).abs().amax(-1)
+        return ~sample.seen.isfinite() & sample.expected.isfinite() & (steps >= 0.9 * half)
+
+    if scene.product.shape[2] and sample.seen.isinf().any():
+        evidence = f"C is not finite where a term or a partial sum passes {half:,.0f}, the largest float16."
+        hint = f"the sum is formed in float16, or passes through it. {_WIDE_ACCUMULATOR}"
+        yield Hypothesis(Finding("overflow", evidence, hint), beyond_half)
+
+
+def _wrapped(scene: Scene, width: int) -> Hypothesis:
+    def reproduces(sample: Sample) -> Tensor:
+        if width == 8:  # each term may have wrapped by itself
+            excess = scene.implied_sums(sample) - sample.sums
+            return (excess % 256 == 0) & scene.tolerance.exact & (sample.seen.abs() <= 128 * sample.terms.shape[1])
+        half = 2.0 ** (width - 1)
+        return scene.matches(sample, (sample.sums + half) % (2 * half) - half)
+
+    evidence = f"C equals the product wrapped around at {width} bits."
+    hint = f"the terms or their sum are held in int{width}. Widen to int{max(32, 2 * width)} before multiplying."
+    return Hypothesis(Finding("overflow", evidence, hint), reproduces, rivals=3)
+
+
+def short_operands(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
+    """The operands, or the result, went through a shorter format."""
+    product = scene.product
+    if not _is_small(scene, sample):
+        return
+    tf32_hint = (
+        'tl.dot uses tf32 for float32 unless told otherwise. Pass input_precision="ieee" (in torch, turn allow_tf32 '
+        "off); or, if tf32 is meant, check with precision tf32."
+    )
+    cast_hint = "the operands are converted to a shorter type before they are multiplied."
+    formats: list[tuple[str, Callable[[Tensor], Tensor], str]] = []
+    if product.a.dtype == torch.float64:
+        formats.append(("rounded to float32", partial(_through, torch.float32), cast_hint))
+    if product.a.itemsize >= 4:
+        formats.append(("cut to tf32's 10 bits", partial(_to_tf32, 0), tf32_hint))
+        formats.append(("rounded to tf32's 10 bits", partial(_to_tf32, 0x1000), tf32_hint))
+    formats += [(f"rounded to {dtype_name(t)}", partial(_through, t), cast_hint) for t in HALF_TYPES]
+
+    # Such sums are formed in float32, on tensor cores, whose errors do not cancel.
+    drift = unit_roundoff(torch.float32) * (8 + product.shape[2] / 4)
+
+    def reproduces(shorten: Callable[[Tensor], Tensor], sample: Sample) -> Tensor:
+        left, right = scene.operands(*sample.at)
+        reach = product.scale(sample.sums.abs() + 2 * sample.spreads, sample.at).abs()
+        widened = replace(sample, bound=sample.bound + drift * reach)
+        return scene.matches(widened, (shorten(left) * shorten(right)).sum(-1))
+
+    for words, shorten, hint in formats:
+        finding = Finding("low-precision", f"C equals the product of A and B {words}.", hint)
+        if "float32" not in words or not _holds_only(sample, torch.float32):
+            yield Hypothesis(finding, partial(reproduces, shorten), rivals=len(formats))
+
+    for dtype in torch.bfloat16, torch.float16, torch.float32:
+        if unit_roundoff(dtype) > unit_roundoff(product.c.dtype) and _holds_only(sample, dtype):
+            yield _result_through(scene, dtype)
+
+
+def _result_through(scene: Scene, dtype: torch.dtype) -> Hypothesis:
+    name, k = dtype_name(dtype), scene.product.shape[2]
+
+    def reproduces(sample: Sample) -> Tensor:
+        reach = scene.product.scale(sample.sums.abs() + 2 * sample.spreads, sample.at).abs() + sample.expected.abs()
+        allowed = min(0.25, unit_roundoff(dtype) * (2 + math.sqrt(k))) * reach
+        return (_through(dtype, sample.seen) == sample.seen) & ((sample.seen - sample.expected).abs() <= allowed)
+
+    evidence = f"Every wrong element is a {name} number, within {name}'s rounding of the product."
+    hint = f"the accumulator is {name}, or the result passes through it. If C was converted later, check it before."
+    # Half types are no sparse subset of each other, so there it takes more elements to rule out luck.
+    return Hypothesis(Finding("low-precision", evidence, hint), reproduces, 2.0 ** (24 // scene.product.c.itemsize))
+
+
+def half_accumulator(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
+    """Replays the K loop with a half-precision accumulator, for each usual block of K."""
+    k = scene.product.shape[2]
+    if not k or scene.tolerance.exact:
+        return
+    probe = sample[:24]
+    for dtype in HALF_TYPES:
+        if not (scene.product.fused or _holds_only(probe, dtype) or scene.product.c.dtype in HALF_TYPES):
+            continue
+        # A long sum stops growing altogether, so only an error in the other direction rules it out.
+        if not _is_small(scene, probe) and (probe.seen.abs() > probe.expected.abs()).double().mean() > 0.1:
+            continue
+        for block in (block for block in _BLOCKS if block < k <= block * _LONGEST_CHAIN):
+            replay = partial(_replay, scene, dtype, block)
+            every = "term" if block == 1 else f"{block} terms"
+            evidence = f"C equals the sum rounded to {dtype_name(dtype)} after every {every}."
+            finding = Finding("low-precision", evidence, f"the accumulator is too short. {_WIDE_ACCUMULATOR}")
+            # One rounding that falls the other way changes those after it, so a replay is not exact everywhere.
+            if replay(probe).double().mean() >= 0.6:
+                yield Hypothesis(finding, replay, rivals=64, share=0.75)
+
+
+def _replay(scene: Scene, dtype: torch.dtype, block: int, sample: Sample) -> Tensor:
+    terms = torch.nn.functional.pad(sample.terms, (0, -sample.terms.shape[1] % block))
+    steps = terms.unflatten(1, (-1, block)).sum(-1).T.float().cpu()
+    # A step's own sum may or may not be rounded before it is added.
+    steps = torch.cat([steps, steps.to(dtype).float()], 1)
+    total = torch.zeros(steps.shape[1], dtype=dtype)
+    for step in steps:
+        total += step
+    return scene.matches(sample, total.view(2, -1).double().to(sample.seen.device)).any(0)
+
+
+def _is_small(scene: Scene, sample: Sample) -> bool:
+    reach = scene.product.scale(sample.sums.abs() + 2 * sample.spreads, sample.at).abs() + sample.expected.abs()
+    return bool(((sample.seen - sample.expected).abs() / reach).nanmedian() < 0.125)
+
+
+def _holds_only(sample: Sample, dtype: torch.dtype) -> bool:
+    return bool((_through(dtype, sample.seen) == sample.seen).all())
+
+
+def _through(dtype: torch.dtype, values: Tensor) -> Tensor:
+    return values.to(dtype).double()
+
+
+def _to_tf32(carry: int, values: Tensor) -> Tensor:
+    return ((values.float().view(torch.int32) + carry) & -0x2000).view(torch.float32).double()

@@ -1,0 +1,59 @@
+"""What can still be said of a wrong C when no fault reproduces it."""
+
+import math
+
+import torch
+
+from triton_mm.checking.faults.scene import Sample, Scene
+from triton_mm.checking.verdict import Finding
+
+_RUN_IT = (
+    "`triton-mm check --kernel FILE` runs the kernel itself, and so also sees stray reads, stray writes and races."
+)
+
+
+def unknown(scene: Scene, sample: Sample) -> Finding:
+    evidence, hint = _clue(scene, sample[sample.seen.isfinite() & sample.expected.isfinite()])
+    return Finding("unknown", f"No known fault reproduces these values. {evidence}".strip(), hint)
+
+
+def _clue(scene: Scene, sample: Sample) -> tuple[str, str]:
+    product, seen, expected = scene.product, sample.seen, sample.expected
+    if len(sample) < 4:
+        return "", _RUN_IT
+
+    def equals(values: torch.Tensor, slack: float = 1.0) -> bool:
+        return bool(((values - seen).abs() <= slack * sample.bound + seen.abs() * scene.tolerance.storing).all())
+
+    scaled = product.scale(sample.sums, sample.at)
+    for left_out, values in (
+        ("the bias", product.activate(scaled)),
+        ("the activation", product.add_bias(scaled, sample.at)),
+        ("the scales", product.activate(product.add_bias(sample.sums, sample.at))),
+    ):
+        if product.fused and equals(values):
+            return f"C equals the result without {left_out}.", f"apply {left_out} to the accumulator before the store."
+
+    factor, offset = float((seen / expected).nanmedian()), float((seen - expected).median())
+    if equals(expected * factor, 1 + abs(factor)):
+        return f"C is {factor:.6g} times the product.", "look for a stray factor, such as BLAS's alpha."
+    if equals(expected + offset, 2):
+        return f"C is the product plus {offset:.6g}.", "the accumulator, or a C that is added to, does not start at 0."
+    if product.a.shape == product.b.shape == product.c.shape and equals(
+        product.a.double()[sample.at] * product.b.double()[sample.at]
+    ):
+        return "C is A times B element by element.", "a * b is no matrix product. Use tl.dot, or sum over K."
+
+    size = float(((seen - expected).abs() / (expected.abs() + product.scale(sample.spreads, sample.at).abs())).median())
+    if size < 0.02:
+        return (
+            f"The errors are small: the wrong elements keep about {-math.log2(size):.0f} good bits.",
+            "look for a short accumulator or a conversion on the way, and check that A and B are given in the dtype "
+            "that the kernel saw.",
+        )
+    if len(sample) >= 32 and abs(float(torch.corrcoef(torch.stack([seen, expected]))[0, 1])) < 2.5 / len(sample) ** 0.5:
+        return (
+            "They bear no relation to the product.",
+            f"if C began uninitialised, they may never have been stored: fill it with NaN first. {_RUN_IT}",
+        )
+    return "", f"some terms are right and some are not: check the masks and offsets of the loads. {_RUN_IT}"

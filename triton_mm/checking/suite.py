@@ -1,0 +1,79 @@
+"""The problems that break kernels, and the few on which all of ours are cross-checked."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from triton_mm.kernels.tile_names import Sides
+
+VALUES = {
+    "normal": "standard normal; int8's whole range",
+    "positive": "uniform in [0, 1): nothing cancels, so a short accumulator falls behind",
+    "large": "partial sums that pass float16's range and then cancel; for int8, sums that pass 16 bits at once",
+    "ones": "every element of C is K",
+}
+
+_USUAL_SIDE = 32  # for a kernel that does not tell its tile
+_LONG = 256  # beyond any tile
+_DEEP = 248  # as deep as K goes before the bound allows for cuBLAS's half-precision split-K
+
+
+class Case(NamedTuple):
+    purpose: str
+    shape: tuple[int, int, int]
+    options: dict[str, Any] = {}  # noqa: RUF012  (fields of a Problem)
+    essential: bool = False  # whether each of a kernel's autotune configs gets it, and not only the first
+
+
+def breaking_cases(sides: Sides, on_gpu: bool) -> Iterator[Case]:
+    """Plain cases first, so that the first failure has one cause, and each later case adds one difficulty."""
+    fallback = 4 if any(sides) else _USUAL_SIDE
+    m, n, k = (min(side or fallback, _LONG) for side in sides)
+    square = 2 * max(m, n, k) if all(sides) or not any(sides) else 32
+    yield Case("square", (square, square, square))
+
+    # K above N first: there a C that is indexed with A's width overlaps nothing, and shows its own fault.
+    wide = _distinct(3 * m, 2 * n, k * (2 * n // k + 2), m)
+    yield Case("M, N and K all different", wide, essential=True)
+    yield Case("N above K", _distinct(2 * m, n * (2 * k // n + 2), 2 * k, m))
+    yield Case("K one over a tile", (2 * m, n, 2 * k + 1))
+    yield Case("M one over a tile", (m + 1, 2 * n, 2 * k))
+    yield Case("N one over a tile", (2 * m, n + 1, 2 * k))
+    yield Case("all one over a tile", (2 * m + 1, n + 1, 3 * k + 1), essential=True)
+    yield Case("all one under a tile", (max(m - 1, 1), 2 * n - 1, 3 * k - 1))
+    yield Case("K smaller than a tile", (m, 2 * n, max(1, k // 2 - 1)))
+    yield Case("M of 1", (1, n + 3, 2 * k))
+    yield Case("N of 1", (m + 3, 1, 2 * k))
+    yield Case("K of 1", (m + 3, n + 5, 1))
+    yield Case("one element", (1, 1, 1))
+    yield Case("more rows of tiles than a group holds", (11 * m, 3 * n, k))
+    if not all(sides):
+        yield Case("long M", (_LONG + 1, 17, 5))
+        yield Case("long N", (5, _LONG + 3, 19))
+        yield Case("long K", (5, 17, _LONG + 5))
+
+    for layout in "nt", "tn", "tt":
+        yield Case(f"layout {layout}", wide, {"layout": layout})
+    yield Case("views with padded rows", wide, {"view": "sliced"})
+    yield Case("views one element into their buffers", wide, {"view": "offset"})
+    deep = max(_DEEP // k, 2) * k
+    yield Case("values that expose a short accumulator", (m, n, deep), {"values": "positive"})
+    yield Case("values that overflow float16 on the way", (m, n, max(deep // k // 2, 1) * 2 * k), {"values": "large"})
+    if on_gpu:
+        yield Case("enough programs to race", (1024, 1280, 1536))
+
+
+def _distinct(m: int, n: int, k: int, step: int) -> tuple[int, int, int]:
+    while m in (n, k):
+        m += step
+    return m, n, k
+
+
+def cross_check_cases(on_gpu: bool) -> Iterator[Case]:
+    yield Case("square", (32, 32, 32))
+    yield Case("ragged", (33, 31, 33))
+    yield Case("ragged, B transposed", (9, 130, 70), {"layout": "nt"})
+    for shape in (1, 1, 1), (1, 37, 19), (19, 1, 5), (5, 7, 1), (0, 8, 8), (8, 8, 0):
+        yield Case("degenerate", shape)
+    if on_gpu:
+        yield Case("square", (1024, 1024, 1024))
+        yield Case("ragged", (1000, 777, 515))
