@@ -89,7 +89,7 @@ class Request(Struct, frozen=True):
             )
 
     def _lines_in_a_step(self) -> int:
-        """As Triton prints on a GPU, where every thread gives at least a line, and as many again for the tile's place."""
+        """On a GPU each of Triton's threads gives at least a line for a tile, and another for its place."""
         rows, cols, depth = self._sides
         words = 2 if ITEMSIZE[self.problem.dtype] == 8 else 1
         threads = 128
