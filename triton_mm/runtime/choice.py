@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from triton_mm.device import Device
-from triton_mm.kernel import Kernel
+from triton_mm.device import CPU, Device, gpu
+from triton_mm.kernel import Kernel, Launch
 from triton_mm.kernels import registry
 from triton_mm.problem import Problem, Tile, format_tile
 from triton_mm.runtime import table
@@ -24,3 +24,8 @@ def choose(problem: Problem, device: Device) -> Choice:
         return Choice(registry.load(tuned[0]), tuned[1], "it won in the tuned table.")
     kernel = registry.load("triton.grouped")
     return Choice(kernel, kernel.default_tile(problem, device), "it takes every problem.")
+
+
+def prepare_best(problem: Problem, operands) -> Launch:
+    choice = choose(problem, gpu(operands.a.device.index) if operands.a.is_cuda else CPU)
+    return choice.kernel.prepare(problem, choice.tile, operands)

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import os
+import signal
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -60,6 +62,12 @@ def task(name: str | None = None, **flag_help: str) -> Callable[[Callable[..., i
                 status = function(*args, **flags)
             except InputError as error:
                 raise Exit(f"error: {error}", code=2) from None
+            except KeyboardInterrupt:
+                raise Exit(code=128 + signal.SIGINT) from None
+            except BrokenPipeError:
+                # The reader, such as `head`, has gone. Python would complain again when it flushes at exit.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                raise Exit(code=128 + signal.SIGPIPE) from None
             if status:
                 raise Exit(code=status)
 
