@@ -83,15 +83,10 @@ def _extent(lines: Tensor, cell: int, size: int) -> tuple[int, int]:
 def _edge(wrong: Tensor, cell: tuple[int, int], size: tuple[int, int]) -> str | None:
     """Words for a region that is the last rows, the last columns or both, around a corner that is right."""
     height, width = wrong.shape
-    rows, cols = _first(wrong[:, : min(4, width)].any(1)), _first(wrong[: min(4, height)].any(0))
-    if rows == 0 and cols == 0:
-        return None
-    rows, cols = rows or _first(wrong[:, 0]), cols or _first(wrong[0])
+    rows, cols = _first(wrong[:, 0]), _first(wrong[0])
     if not rows or not cols or (rows, cols) == (height, width) or wrong[:rows, :cols].any():
         return None
-    if not (wrong[rows:].any(0).float().mean() > 0.7 or rows == height):
-        return None
-    if not (wrong[:, cols:].any(1).float().mean() > 0.7 or cols == width):
+    if any(strip.count_nonzero() < 0.8 * strip.numel() for strip in (wrong[rows:], wrong[:, cols:])):
         return None
     parts = [_span("row", rows * cell[0], size[0])] if rows < height else []
     parts += [_span("column", cols * cell[1], size[1])] if cols < width else []

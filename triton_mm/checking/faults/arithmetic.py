@@ -39,7 +39,10 @@ def overflow(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
 
     def beyond_half(sample: Sample) -> Tensor:
         left, right = scene.operands(*sample.at)
-        steps = torch.cat([sample.terms.cumsum(-1), sample.terms, left, right], -1).abs().amax(-1)
+        partial_sums = torch.nn.functional.pad(sample.terms.cumsum(-1), (1, 0))
+        # A step may sum any stretch of K by itself.
+        swing = partial_sums.amax(-1) - partial_sums.amin(-1)
+        steps = torch.maximum(swing, torch.cat([left, right], -1).abs().amax(-1))
         return ~sample.seen.isfinite() & sample.expected.isfinite() & (steps >= 0.9 * half)
 
     if scene.product.shape[2] and sample.seen.isinf().any():

@@ -132,6 +132,8 @@ def _holds(hypothesis: Hypothesis, sample: Sample) -> bool:
         return False
     covered, reproduced = _covers(hypothesis, sample)
     evidence = float(sample.surprise[reproduced].sum())
+    if 2 * reproduced.sum() < len(sample):  # most of it cannot be tested, which is how a false one survives
+        evidence /= 4
     enough = int(covered.sum()) >= hypothesis.share * len(sample)
     return enough and evidence >= math.log2(hypothesis.rivals) + _LUCK_BITS
 
