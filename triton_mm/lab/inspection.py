@@ -101,7 +101,7 @@ def bottleneck(found: Inspection, problem: Problem, device: Device) -> str:
         )
     if itemsize <= 2 and not tensor_cores and not streams:
         return f"No tensor cores: it multiplies with {found.instruction}, at under a tenth of their rate."
-    if found.load_bytes and found.load_bytes < 16:
+    if found.load_bytes and found.load_bytes < 8:
         cause = "a row's pitch is no multiple of 16 bytes" if not problem.aligned else "load 16 aligned bytes at a time"
         return f"Narrow loads: a thread takes only {found.load_bytes} bytes at a time; {cause}."
     if streams:

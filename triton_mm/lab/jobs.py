@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from triton_mm.device import CPU, Device, current_device, gpu
 from triton_mm.kernels import registry
-from triton_mm.problem import Tile
+from triton_mm.problem import Problem, Tile
 from triton_mm.records import Result, Trial
 
 if TYPE_CHECKING:
@@ -87,6 +87,14 @@ def race(trials: list[Trial], verified: list[Result], device: Device, seconds: f
     from triton_mm.lab import measure
 
     return measure.race_trials(trials, verified, device, seconds)
+
+
+def incumbent(problem: Problem, device: Device) -> Trial:
+    """What `matmul` runs for the problem at present."""
+    from triton_mm.runtime.choice import choose
+
+    choice = choose(problem, device)
+    return Trial(choice.kernel.name, problem, choice.tile)
 
 
 def recover(failed: bool) -> None:

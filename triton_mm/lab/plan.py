@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import itertools
 import platform
 import subprocess
 from collections.abc import Iterable
@@ -16,13 +15,16 @@ import msgspec
 import triton_mm
 from triton_mm.device import Device
 from triton_mm.errors import InputError, KernelError, suggest
+from triton_mm.kernel import Kernel
 from triton_mm.kernels import registry
+from triton_mm.lab import jobs
 from triton_mm.lab.runs import RunInfo, key
 from triton_mm.lab.spec import Spec
 from triton_mm.lab.sweep_file import refuse_too_many
 from triton_mm.lab.workers import Pool
 from triton_mm.problem import Problem, Tile
 from triton_mm.records import Trial
+from triton_mm.runtime import table
 
 _IMPORT_LIMIT_S = 120
 
@@ -37,8 +39,8 @@ class Plan:
 @dataclass(frozen=True)
 class _Survey:
     fingerprint: str
-    # For each problem, the default tile and then any others. None: the kernel does not load, as its trials will say.
-    tiles: list[list[Tile]] | None
+    tiles: list[list[Tile]]  # for each problem
+    objections: dict[int, str]  # to the caller's tiles, by their index
 
 
 def make_plan(pool: Pool, spec: Spec, task: str, tiles: Iterable[Tile] = ()) -> Plan:
@@ -47,33 +49,18 @@ def make_plan(pool: Pool, spec: Spec, task: str, tiles: Iterable[Tile] = ()) -> 
     For `tune`, a kernel that is given no tiles gets its whole tile space.
     """
     names, tiles = spec.problems(), list(tiles)
-    problems = list(names)
-    surveys = {}
-    asked: dict[str, list[Tile]] = {}
-    for kernel in spec.kernels:
-        search = task == "tune" and not tiles and kernel not in spec.tiles
-        surveys[kernel] = survey = _ask_about(pool, kernel, problems, search)
-        known = _parameters(survey)
-        if tiles:
-            asked[kernel] = [tile for tile in tiles if known is None or tile.keys() <= known.keys()] or [{}]
-        elif not search:
-            asked[kernel] = list(spec.tiles_of(kernel))
-            _check_grids(kernel, spec, known)
-    for tile in tiles:
-        if not any(tile in taken for taken in asked.values()):
-            known = {name: value for survey in surveys.values() for name, value in (_parameters(survey) or {}).items()}
-            name = next((name for name in tile if name not in known), next(iter(tile)))
-            raise InputError(f'{", ".join(spec.kernels)}: there is no tile parameter "{name}". {suggest(name, known)}')
-    refuse_too_many(len(problems) * sum(map(len, asked.values())))
-
-    trials = {}
-    for index, problem in enumerate(problems):
-        for kernel, survey in surveys.items():
-            default, *space = survey.tiles[index] if survey.tiles else [{}]
-            for tile in asked.get(kernel) or [default, *space]:
-                trial = Trial(kernel, problem, default | tile)
-                trials[key(trial)] = trial
-    refuse_too_many(len(trials))
+    refuse_too_many(len(names) * len(tiles) * len(spec.kernels))
+    surveys = {kernel: _ask_about(pool, kernel, spec, tiles, task == "tune") for kernel in spec.kernels}
+    for index in range(len(tiles)):
+        if all(index in survey.objections for survey in surveys.values()):
+            raise InputError(surveys[spec.kernels[0]].objections[index])
+    refuse_too_many(sum(len(own) for survey in surveys.values() for own in survey.tiles))
+    trials = (
+        Trial(kernel, problem, tile)
+        for index, problem in enumerate(names)
+        for kernel, survey in surveys.items()
+        for tile in survey.tiles[index]
+    )
     info = RunInfo(
         task=task,
         spec=msgspec.to_builtins(spec),
@@ -82,44 +69,62 @@ def make_plan(pool: Pool, spec: Spec, task: str, tiles: Iterable[Tile] = ()) -> 
         fingerprints={kernel: survey.fingerprint for kernel, survey in surveys.items()},
         **pool.call(_machine, pool.device),
     )
-    return Plan(list(trials.values()), names, info)
+    return Plan(list({key(trial): trial for trial in trials}.values()), names, info)
 
 
-def _ask_about(pool: Pool, kernel: str, problems: list[Problem], search: bool) -> _Survey:
-    limit_s = max(pool.timeout_s, _IMPORT_LIMIT_S) + len(problems) / 20
+def _ask_about(pool: Pool, kernel: str, spec: Spec, tiles: list[Tile], search: bool) -> _Survey:
+    limit_s = max(pool.timeout_s, _IMPORT_LIMIT_S) + spec.count() / 20
     try:
-        return pool.call(_survey, kernel, problems, pool.device, search, timeout_s=limit_s)
-    except KernelError:
+        return pool.call(_survey, kernel, spec, tiles, pool.device, search, timeout_s=limit_s)
+    except KernelError:  # it does not load, as each of its trials will say
         path = Path(kernel if Path(kernel).is_file() else kernel.rpartition(":")[0])
-        return _Survey(hashlib.sha256(path.read_bytes() if path.is_file() else b"").hexdigest()[:16], None)
+        fingerprint = hashlib.sha256(path.read_bytes() if path.is_file() else b"").hexdigest()[:16]
+        return _Survey(fingerprint, [tiles or list(spec.tiles_of(kernel))] * len(spec.problems()), {})
 
 
-def _survey(name: str, problems: list[Problem], device: Device, search: bool) -> _Survey:
+def _survey(name: str, spec: Spec, tiles: list[Tile], device: Device, search: bool) -> _Survey:
     kernel = registry.load(name)
-    tiles = [
-        [kernel.default_tile(problem, device), *(kernel.tile_space(problem, device) if search else ())]
-        for problem in problems
-    ]
-    return _Survey(kernel.fingerprint(), tiles)
+    completed, taken, objections = [], set(), {}
+    for problem in spec.problems():
+        own = []
+        for index, tile in enumerate(tiles):
+            try:
+                own.append(kernel.complete_tile(problem, tile, device))
+                taken.add(index)
+            except InputError as error:
+                objections[index] = str(error)
+        if tiles:
+            own = own or [kernel.complete_tile(problem, {}, device)]
+        elif search and name not in spec.tiles:
+            own = _search_space(kernel, problem, device)
+        else:
+            own = _grid_tiles(kernel, spec, problem, device)
+        completed.append(own)
+    return _Survey(kernel.fingerprint(), completed, {index: objections[index] for index in objections.keys() - taken})
 
 
-def _parameters(survey: _Survey) -> Tile | None:
-    if survey.tiles is None:
-        return None
-    return dict(itertools.chain.from_iterable(tiles[0].items() for tiles in survey.tiles))
+def _search_space(kernel: Kernel, problem: Problem, device: Device) -> list[Tile]:
+    default = kernel.default_tile(problem, device)
+    space = [kernel.complete_tile(problem, tile, device) for tile in kernel.tile_space(problem, device)]
+    # Where the default names fewer parameters, it leaves the choice to a user's own autotuner, and is no candidate.
+    if all(tile.keys() == default.keys() for tile in space):
+        space.insert(0, default)
+    # What matmul runs now goes first, so that even a short search does not replace it with something slower.
+    if table.contest(kernel.name) == "triton.*" and (present := jobs.incumbent(problem, device)).kernel == kernel.name:
+        space.insert(0, present.tile)
+    return space
 
 
-def _check_grids(kernel: str, spec: Spec, known: Tile | None) -> None:
-    if known is None:
-        return
-    where = f'[tiles."{Path(kernel).name}"]'
-    for grid in spec.tiles.get(kernel, ()):
-        for name, values in grid.items():
+def _grid_tiles(kernel: Kernel, spec: Spec, problem: Problem, device: Device) -> list[Tile]:
+    if not registry.is_file(kernel.name):  # a user's kernel takes other spellings, and values of any type
+        known, where = kernel.default_tile(problem, device), f'[tiles."{kernel.name}"]'
+        source = f"{spec.source}: " if spec.source else ""
+        for name, values in (item for grid in spec.tiles.get(kernel.name, ()) for item in grid.items()):
             if name not in known:
-                raise InputError(f'unknown key "{name}" in {where}. {suggest(name, known)}')
-            for value in values:
-                if isinstance(value, str) and not isinstance(known[name], str) and not registry.is_file(kernel):
-                    raise InputError(f'"{name}" in {where} takes numbers, not "{value}". Remove the quotes.')
+                raise InputError(f'{source}unknown key "{name}" in {where}. {suggest(name, known)}')
+            if any(isinstance(value, str) for value in values) and not isinstance(known[name], str):
+                raise InputError(f'{source}"{name}" in {where} takes numbers. Remove the quotes.')
+    return [kernel.complete_tile(problem, tile, device) for tile in spec.tiles_of(kernel.name)]
 
 
 def _machine(device: Device) -> dict[str, Any]:

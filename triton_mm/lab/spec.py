@@ -32,6 +32,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     options: dict[str, list[Any]] = {}  # values for the other fields of a problem: bias, activation and so on
     tiles: dict[str, list[Grid]] = {}  # by kernel; one with none runs its default
     timeout_s: float = DEFAULT_TIMEOUT_S
+    source: str | None = None  # the name of its file
 
     def problems(self) -> dict[Problem, str | None]:
         """Each problem once, with its shape's name."""

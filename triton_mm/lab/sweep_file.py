@@ -82,9 +82,10 @@ def load(
     if overrides.keys() & set(_SHAPE_KEYS):
         table = {key: value for key, value in table.items() if key not in _SHAPE_KEYS}
     try:
-        return _spec({**(defaults or {}), **table, **overrides}, path.parent, overrides)
+        spec = _spec({**(defaults or {}), **table, **overrides}, path.parent, overrides)
     except InputError as error:
         raise InputError(f"{config}: {error}") from None
+    return msgspec.structs.replace(spec, source=path.name)
 
 
 def refuse_too_many(count: int) -> None:

@@ -8,7 +8,7 @@ import itertools
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from triton_mm.errors import InputError, KernelError
 from triton_mm.lab import jobs
 from triton_mm.lab.journal import Journal, open_journal
 from triton_mm.lab.plan import Plan, make_plan
-from triton_mm.lab.runs import key
+from triton_mm.lab.runs import Key, key
 from triton_mm.lab.spec import Spec
 from triton_mm.lab.sweep import RACE_S, Observer, results_of, run_missing
 from triton_mm.lab.workers import Pool
@@ -69,6 +69,9 @@ def tune(
                         results[key(result)] = result
                         if result.status == "ok":
                             winners.append(result)
+                for winner in winners:
+                    if table.contest(winner.kernel) == "triton.*" and (loss := _loss(pool, winner, results)):
+                        observer.note(loss)
                 table.store(pool.device.name, [_entry(winner, plan) for winner in winners], observer.note)
                 yield Search(problem, len(trials), list(results.values()), ranked(winners))
 
@@ -96,7 +99,7 @@ def search_order(trials: list[Trial]) -> list[Trial]:
 
 def triton_config(tile: Tile) -> str:
     """The tile as a line for `@triton.autotune(configs=[...])`."""
-    constants = {name: value for name, value in tile.items() if name not in _LAUNCH_OPTIONS}
+    constants = {name: value for name, value in tile.items() if name not in (*_LAUNCH_OPTIONS, "activation")}
     options = (f"{name}={tile[name]!r}" for name in _LAUNCH_OPTIONS if name in tile)
     return f"triton.Config({', '.join([repr(constants), *options])})"
 
@@ -152,6 +155,21 @@ def _race_together(pool: Pool, field: list[Result]) -> list[Result]:
 def _race_alone(pool: Pool, result: Result) -> Result:
     [(_, final)] = pool.as_completed([_trial(result)], RACE_S)
     return replace(final, kernel=result.kernel, tile=result.tile, name=result.name)
+
+
+def _loss(pool: Pool, winner: Result, tried: Container[Key]) -> str | None:
+    """A warning, if the search left out what `matmul` has run so far, and that is faster than the winner."""
+    incumbent = pool.call(jobs.incumbent, winner.problem, pool.device)
+    if key(incumbent) in tried:
+        return None
+    [(_, before)] = pool.as_completed([incumbent], RACE_S)
+    if not (before.speedup and winner.speedup) or before.speedup < 1.03 * winner.speedup:
+        return None
+    shape = "x".join(map(str, winner.shape))
+    return (
+        f"warning: on {shape}, matmul has run {before.kernel} at {before.speedup:.2f}× torch, "
+        f"and will now run this search's winner at {winner.speedup:.2f}×. Tune with no --kernel or tiles to undo that."
+    )
 
 
 def _trial(result: Result) -> Trial:

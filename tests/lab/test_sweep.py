@@ -1,0 +1,146 @@
+import json
+import signal
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from triton_mm.lab.runs import read_run
+
+pytestmark = pytest.mark.usefixtures("without_gpu")
+
+
+def write_config(moody, moods, shapes=("8x9x10",), timeout_s=600, extra=""):
+    path = moody.with_name("sweep.toml")
+    path.write_text(
+        f'kernels = ["moody.py"]\nshapes = {json.dumps(shapes)}\ndtypes = ["fp32"]\ntimeout_s = {timeout_s}\n'
+        f'[tiles."moody.py"]\nmood = {json.dumps(moods)}\n{extra}'
+    )
+    return path
+
+
+def wait_until(condition):
+    for _ in range(6000):
+        if condition():
+            return
+        time.sleep(0.02)
+    pytest.fail("it never happened")
+
+
+def is_running(pid):
+    try:
+        return ") Z" not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return False
+
+
+def test_right_wrong_abort_and_hang_are_four_results(moody, run_task, tmp_path):
+    config = write_config(moody, ["right", "wrong", "abort", "hang"], timeout_s=3)
+    status, printed, _ = run_task("sweep", config=config, out=tmp_path / "run", json=True)
+    records = [json.loads(line) for line in printed.splitlines()]
+    statuses = {record["tile"]["mood"]: record["status"] for record in records}
+    assert statuses == {"right": "ok", "wrong": "wrong", "abort": "crashed", "hang": "timeout"}
+    assert status == 1
+    assert all(record["backend"] == "cpu" and record["time_us"] is record["speedup"] is None for record in records)
+    assert (tmp_path / "run/results.jsonl").read_text() == printed
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT], ids=["kill-9", "ctrl-c"])
+def test_a_killed_sweep_goes_on_with_every_trial_once(moody, start_invoke, run_task, tmp_path, blow):
+    moods, out = ["right", "wrong", "abort", "hang"], tmp_path / "run"
+    config = write_config(moody, moods, extra="take = [0, 1, 2]")
+    results, pid = out / "results.jsonl", moody.with_suffix(".pid")
+    process = start_invoke("sweep", "--config", config, "--out", out)
+    wait_until(lambda: pid.exists() and pid.read_text() and results.read_text().count("\n") == 9)
+
+    status, _, said = run_task("sweep", config=config, out=out)
+    assert status == 2 and "another run is writing" in said
+
+    process.send_signal(blow)
+    _, said = process.communicate()
+    if blow == signal.SIGINT:
+        assert process.returncode == 130 and "goes on from here" in said and "Traceback" not in said
+    wait_until(lambda: not is_running(pid.read_text()))
+    before = results.read_text()
+    results.write_text(before[:-40])
+    assert not read_run(out).finished
+
+    moody.with_suffix(".go").touch()
+    _, _, said = run_task("sweep", config=config, out=out)
+    assert "12 trials on the CPU, of which 8 are already done" in said
+    run = read_run(out)
+    seen = Counter((result.tile["mood"], result.tile["take"]) for result in run.results)
+    assert run.finished and seen == {(mood, take): 1 for mood in moods for take in range(3)}
+    assert results.read_text().splitlines()[:8] == before.splitlines()[:8]
+
+
+def test_only_what_is_new_or_edited_runs_again(moody, run_task, tmp_path):
+    out = tmp_path / "run"
+    assert run_task("sweep", config=write_config(moody, ["right"]), out=out)[0] == 0
+    # The first run used take's default, which is one of these.
+    config = write_config(moody, ["right"], shapes=["8x9x10", "4x4x4"], extra="take = [0, 1]")
+    assert "4 trials on the CPU, of which 1 are already done" in run_task("sweep", config=config, out=out)[2]
+
+    moody.write_text(moody.read_text().replace('mood == "wrong"', 'mood == "right"'))
+    status, _, said = run_task("sweep", config=config, out=out)
+    assert status == 1 and "not reusing 4 results" in said and "moody.py has changed" in said
+    assert [result.status for result in read_run(out).results] == ["wrong"] * 4
+    assert [result.status for result in read_run(out / "superseded/1").results] == ["ok"] * 4
+
+
+def test_a_kernel_that_dies_on_import_fails_alone(run_task, tmp_path):
+    (tmp_path / "fatal.py").write_text("import os\nos.abort()\ndef matmul(a, b): ...\n")
+    status, printed, _ = run_task("bench", kernel=f"{tmp_path}/fatal.py,torch", shape="4x4x4", json=True)
+    statuses = {Path(record["kernel"]).name: record["status"] for record in map(json.loads, printed.splitlines())}
+    assert (status, statuses) == (1, {"fatal.py": "crashed", "torch": "ok"})
+
+
+def test_bench_gives_a_tile_to_the_kernels_that_have_one(run_task):
+    flags = {"kernel": "triton.tiled, torch", "shape": "17 × 16X18", "dtype": "FP32", "tile": "16x32x16"}
+    status, printed, _ = run_task("bench", **flags, json=True)
+    tiles = {record["kernel"]: record["tile"] for record in map(json.loads, printed.splitlines())}
+    assert status == 0 and tiles["torch"] == {} and tiles["triton.tiled"]["block_n"] == 32
+
+
+def test_a_users_tile_parameters_keep_their_own_spelling(run_task, tmp_path):
+    (tmp_path / "mine.py").write_text("def matmul(a, b, BLOCK_M=1, BLOCK_N=1, BLOCK_K=1):\n    return a @ b\n")
+    _, printed, _ = run_task("bench", kernel=tmp_path / "mine.py", shape="4x4x4", tile="2x4x8", json=True)
+    assert json.loads(printed)["tile"] == {"BLOCK_M": 2, "BLOCK_N": 4, "BLOCK_K": 8}
+
+
+def test_a_run_of_refusals_is_no_pass(run_task):
+    status, printed, _ = run_task("bench", kernel="triton.tiled", shape="8x8x8", tile="256x256x256:num_stages=8")
+    assert status == 1 and "shared memory" in printed and "nothing could run" in printed
+
+
+def test_a_misspelt_tile_parameter_is_refused_before_anything_is_written(run_task, tmp_path):
+    config = tmp_path / "sweep.toml"
+    config.write_text('kernels = ["triton.tiled"]\nsizes = [8]\n[tiles."triton.tiled"]\nblock_mm = [16]\n')
+    status, _, said = run_task("sweep", config=config, out=tmp_path / "run")
+    assert status == 2 and not (tmp_path / "run").exists()
+    assert 'sweep.toml: unknown key "block_mm" in [tiles."triton.tiled"]. Did you mean "block_m"?' in said
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("sweep", {}, "give --config"),
+        ("sweep", {"config": "smok"}, 'Did you mean "smoke"'),
+        ("bench", {}, "give --shape"),
+        ("bench", {"shape": "8x8"}, "malformed shape"),
+        ("bench", {"shape": "8x8x8", "seconds": "nan"}, "--seconds takes"),
+        ("bench", {"shape": "8x8x8", "kernel": "torch", "tile": "8x8x8"}, 'no tile parameter "block_m"'),
+        ("bench", {"shape": "8x8x8", "kernel": "torch", "out": "/dev/null/run"}, "cannot write"),
+        ("tune", {"shape": "8x8x8", "budget": "-1"}, "--budget takes"),
+        ("tune", {"shape": "8x8x8", "kernel": "torch"}, "no GPU here"),
+    ],
+)
+def test_bad_input_exits_2(run_task, name, flags, message):
+    status, printed, said = run_task(name, **flags)
+    assert (status, printed) == (2, "") and message in said
+
+
+def test_the_smoke_sweep_passes(run_task, tmp_path):
+    status, printed, _ = run_task("sweep", config="smoke", out=tmp_path)
+    assert status == 0 and "21 ok" in printed

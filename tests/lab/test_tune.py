@@ -1,0 +1,127 @@
+"""The search's decisions, on a pool whose speeds are made up. test_on_gpu.py has the real thing."""
+
+import itertools
+import json
+
+import pytest
+import triton
+from msgspec.structs import replace
+
+from triton_mm.device import ARCHITECTURES
+from triton_mm.lab import jobs, plan, sweep_file, tune
+from triton_mm.lab.process import Crashed
+from triton_mm.problem import Problem
+from triton_mm.records import Result, Trial
+from triton_mm.runtime import table
+
+CARD = ARCHITECTURES["sm_90"]
+PROBLEM = Problem(256, 256, 256, "bfloat16")
+
+
+class MadeUpPool:
+    """`speeds` has the outcomes for each num_stages, race after race: a speedup or a status. The last one repeats."""
+
+    device, timeout_s = CARD, 60
+
+    def __init__(self, speeds):
+        self.speeds = {
+            stages: itertools.chain(values, itertools.repeat(values[-1])) for stages, values in speeds.items()
+        }
+        self.raced = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def outcome(self, trial):
+        self.raced.append(trial.tile["num_stages"])
+        speed = next(self.speeds[trial.tile["num_stages"]])
+        if isinstance(speed, str):
+            return Result.of(trial, backend="gpu", status=speed)
+        return Result.of(trial, backend="gpu", status="ok", speedup=speed, time_us=100 / speed)
+
+    def as_completed(self, trials, race_s, enough=lambda: False):
+        for index, trial in enumerate(trials):
+            if not enough():
+                yield index, self.outcome(trial)
+
+    def call(self, function, *arguments, timeout_s=None):
+        if function is plan._machine:
+            return {"backend": "gpu", "gpu": CARD.name, "versions": {"triton": triton.__version__}}
+        if function is jobs.incumbent:
+            return Trial("triton.grouped", PROBLEM, {"num_stages": 9})
+        if function is not jobs.race:
+            return function(*arguments)
+        results = [self.outcome(trial) for trial in arguments[0]]
+        if any(result.status == "crashed" for result in results):
+            raise Crashed("one of them")
+        return results
+
+
+@pytest.fixture
+def search(monkeypatch):
+    def search(speeds, **options):
+        pool = MadeUpPool({9: [0.1], **speeds})
+        monkeypatch.setattr(tune, "Pool", lambda timeout_s: pool)
+        spec = sweep_file.load(None, {"kernels": ["triton.tiled"], "shapes": ["256x256x256"]})
+        [found] = tune.tune(spec, tiles=[{"num_stages": stages} for stages in speeds], **options)
+        return found, pool.raced
+
+    return search
+
+
+def test_luck_does_not_win_and_clear_losers_race_once(search):
+    found, raced = search({1: [1.05, 0.95], 2: [1.0, 1.04, 1.01], 3: [0.5], 4: ["wrong"]})
+    [winner] = found.winners
+    assert (winner.tile["num_stages"], winner.speedup) == (2, 1.01)
+    assert [raced.count(stages) for stages in (1, 2, 3, 4)] == [2, 3, 1, 1]
+    assert table.lookup(PROBLEM, CARD) == ("triton.tiled", winner.tile)
+
+
+@pytest.mark.parametrize("leader", [[2.0, "wrong"], [1.01, "crashed"], [1.01, 1.01, "timeout"]])
+def test_a_leader_that_fails_later_does_not_win(search, leader):
+    found, _ = search({1: leader, 2: [1.0]})
+    assert [winner.tile["num_stages"] for winner in found.winners] == [2]
+    assert {result.tile["num_stages"]: result.status for result in found.results} == {1: leader[-1], 2: "ok"}
+
+
+def test_the_budget_ends_the_search_once_a_tile_is_right(search):
+    found, _ = search({1: ["wrong"], 2: [1.0], 3: [1.0], 4: [1.0]}, budget_s=1e-9)
+    assert (found.candidates, len(found.results), len(found.winners)) == (4, 2, 1)
+
+
+def test_a_new_candidate_does_not_start_the_search_again(search, tmp_path):
+    search({1: [1.0], 2: [0.5]}, out=tmp_path / "run")
+    found, raced = search({1: [1.0], 2: [0.5], 3: [2.0]}, out=tmp_path / "run")
+    assert set(raced) == {3, 9} and found.winners[0].speedup == 2
+
+
+def test_a_winner_slower_than_what_matmul_ran_is_announced(search):
+    observer, notes = tune.Observer(), []
+    observer.note = notes.append
+    search({1: [0.05]}, observer=observer)
+    assert "has run triton.grouped at 0.10× torch" in notes[0]
+
+
+@pytest.mark.parametrize(("speed", "status"), [(1.0, 0), ("crashed", 1)])
+def test_the_task_fails_only_without_a_winner(monkeypatch, run_task, speed, status):
+    monkeypatch.setattr(tune, "Pool", lambda timeout_s: MadeUpPool({1: ["wrong"], 2: [speed], 9: [0.1]}))
+    done = run_task("tune", kernel="triton.tiled", shape="256x256x256", tile="num_stages=1,num_stages=2", json=True)
+    assert done[0] == status
+    assert [json.loads(line)["winner"] for line in done[1].splitlines()] == [not status, False]
+    assert (table.lookup(PROBLEM, CARD) is None) == bool(status)
+
+
+def test_a_users_winner_is_a_line_to_paste(monkeypatch, run_task, tmp_path):
+    (tmp_path / "mine.py").write_text("def matmul(a, b, BLOCK=64, num_warps=4, num_stages=1):\n    return a @ b\n")
+    monkeypatch.setattr(tune, "Pool", lambda timeout_s: MadeUpPool({1: [0.5], 2: [1.0]}))
+    _, printed, _ = run_task("tune", kernel=tmp_path / "mine.py", shape="256x256x256", tile="num_stages=1,num_stages=2")
+    assert "triton.Config({'BLOCK': 64}, num_warps=4, num_stages=2),  # 256x256x256 bfloat16 nn" in printed
+    assert table.lookup(PROBLEM, CARD) is None
+
+
+def test_with_no_baseline_the_times_decide(result):
+    slow, fast = result(speedup=None, time_us=9.0), result(speedup=None, time_us=3.0)
+    assert tune.finalists([slow, replace(fast, status="wrong", time_us=1.0), fast]) == [fast]

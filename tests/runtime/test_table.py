@@ -1,0 +1,95 @@
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import triton
+from msgspec.structs import replace
+
+from triton_mm.device import ARCHITECTURES
+from triton_mm.errors import InputError
+from triton_mm.kernels import registry
+from triton_mm.problem import Problem
+from triton_mm.runtime import table
+
+CARD = ARCHITECTURES["sm_90"]
+PROBLEM = Problem(256, 256, 256, "bfloat16")
+TILE = {"block_m": 32, "block_n": 64, "block_k": 32}
+
+
+@pytest.fixture
+def entry():
+    return table.Entry(PROBLEM, "triton.tiled", TILE, registry.load("triton.tiled").fingerprint(), triton.__version__)
+
+
+def warnings_of_two_lookups():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert table.lookup(PROBLEM, CARD) is table.lookup(PROBLEM, CARD) is None
+    return [str(warning.message) for warning in caught]
+
+
+def test_no_table_is_no_news():
+    assert warnings_of_two_lookups() == []
+
+
+def test_a_winner_holds_for_its_problem_and_its_gpu_alone(entry):
+    table.store(CARD.name, [entry])
+    assert table.lookup(replace(PROBLEM, out_dtype="bfloat16", values="ones"), CARD) == ("triton.tiled", TILE)
+    assert table.lookup(replace(PROBLEM, layout="nt"), CARD) is None
+    assert table.lookup(PROBLEM, ARCHITECTURES["sm_80"]) is None
+
+
+def test_a_new_winner_replaces_the_last_but_a_cuda_kernel_does_not(entry):
+    table.store(CARD.name, [replace(entry, kernel="triton.naive")])
+    table.store(CARD.name, [entry])
+    table.store(CARD.name, [replace(entry, kernel="cuda.shared")])
+    assert [each.kernel for each in table.read(table.location()).gpus[CARD.name]] == ["triton.tiled", "cuda.shared"]
+    assert table.lookup(PROBLEM, CARD) == ("triton.tiled", TILE)
+
+
+def test_writers_at_once_lose_nothing(entry):
+    entries = [replace(entry, problem=replace(PROBLEM, m=m)) for m in range(1, 9)]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda each: table.store(CARD.name, [each]), entries))
+    assert table.read(table.location()).gpus[CARD.name] == entries
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ({"triton": "2.0"}, "Triton 2.0"),
+        ({"fingerprint": "0"}, "has changed"),
+        ({"kernel": "triton.gone"}, "unknown kernel"),
+        ({"tile": {"block_m": 33}}, "power of two"),
+        ({"tile": {"block_m": "big"}}, "stale"),
+        ({"tile": {"block_q": 32}}, "no tile parameter"),
+    ],
+)
+def test_a_stale_entry_gives_one_warning(entry, change, why):
+    table.store(CARD.name, [replace(entry, **change)])
+    [warning] = warnings_of_two_lookups()
+    assert why in warning
+
+
+@pytest.mark.parametrize("content", [b"", b'{"version": 1, "gp', b"[]", b"\xff\xfe", b'{"version": 2, "gpus": {}}'])
+def test_a_damaged_table_gives_one_warning_and_is_kept_aside(entry, content):
+    table.location().write_bytes(content)
+    [warning] = warnings_of_two_lookups()
+    assert "damaged" in warning
+    with pytest.warns(UserWarning, match="kept as"):
+        table.store(CARD.name, [entry])
+    assert Path(f"{table.location()}.unreadable-1").read_bytes() == content
+    assert table.lookup(PROBLEM, CARD)
+
+
+def test_a_failed_write_leaves_the_old_table(entry, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    table.store(CARD.name, [entry])
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(InputError, match="disk is full"):
+        table.store(CARD.name, [replace(entry, tile={})])
+    assert table.lookup(PROBLEM, CARD) == ("triton.tiled", TILE)
