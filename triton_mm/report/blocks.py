@@ -1,6 +1,7 @@
 """Small matrices as blocks of text that can stand side by side. They read without colour too."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 
 from rich.console import Console
 from rich.text import Text
@@ -12,25 +13,14 @@ GAP = "    "
 
 
 def elide(size: int, most: int, keep: Iterable[int] = ()) -> list[int | None]:
-    """At most `most` places along an axis, gaps included: those in `keep` first, then its two ends."""
+    """At most `most` indices along an axis: those in `keep` first, then from its two ends."""
     if size <= most:
         return list(range(size))
     ends = (index for depth in range(most) for index in (2 * depth, size - 1 - depth, 2 * depth + 1))
-    chosen: list[int] = []
-    for index in (*keep, *ends):
-        if 0 <= index < size and index not in chosen and (not chosen or len(_gapped([*chosen, index], size)) <= most):
-            chosen.append(index)
-    return _gapped(chosen, size)
-
-
-def _gapped(chosen: list[int], size: int) -> list[int | None]:
+    chosen = list(dict.fromkeys(index for index in (*keep, *ends) if 0 <= index < size))[:most]
     axis: list[int | None] = []
-    expected = 0
-    for index in [*sorted(chosen), size]:
-        if index > expected:
-            axis.append(expected if index == expected + 1 else None)
-        axis.append(index)
-        expected = index + 1
+    for before, index in pairwise([-1, *sorted(chosen), size]):
+        axis += [None, index] if index > before + 1 else [index]
     return axis[:-1]
 
 
@@ -79,8 +69,10 @@ def side_by_side(blocks: Sequence[Block], width: int, signs: Sequence[str] = ())
         gap = f"  {signs[number - 1]}  " if signs and number else GAP
         used = block_width(row)
         if row and used + len(gap) + block_width(block) > width:
-            joined, row = [*joined, *row, Text()], []
-        if not row:
+            joined += [*row, Text()]
+            # The sign moves down with its block.
+            row, used, gap = [Text()] * len(block), 0, gap.lstrip() if signs else ""
+        elif not row:
             row = list(block)
             continue
         height = max(len(row), len(block))

@@ -11,6 +11,7 @@ from triton_mm.trace.explain.source import CORNER
 from triton_mm.trace.explain.stride import Reading, Striding
 
 _LABEL_WIDTH = 14
+_MOST_GAPS = 4
 
 
 def print_striding(console: Console, answer: Striding) -> None:
@@ -53,8 +54,8 @@ def print_striding(console: Console, answer: Striding) -> None:
         "the parent's first. In a struct that was not zeroed, it finds garbage, and may read outside the buffer."
     )
     lesson.rule(
-        "the width says where a row ends, and the stride where the next one starts. The host sets the stride once, from "
-        "the allocation, and every sub-matrix inherits it. In Triton, pass tensor.stride(0), not tensor.shape[1]."
+        "the width says where a row ends, and the stride where the next one starts. The host sets the stride once, "
+        "from the allocation, and every sub-matrix inherits it. In Triton, pass tensor.stride(0), not tensor.shape[1]."
     )
 
 
@@ -75,8 +76,8 @@ def _flat_memory(answer: Striding, width: int) -> Block:
     first, end = max(answer.start - 2, 0), min(last + 3, answer.shape[0] * answer.shape[1])
     cell = len(str(end)) + 1
     starts = [row[0] - 1 for row in answer.right.values]
-    keep = [*starts[:2], answer.start + answer.size[1], answer.start + answer.size[1] - 1, last, *starts[2:]]
-    places = elide(end - first, (width - _LABEL_WIDTH) // cell, (offset - first for offset in keep))
+    keep = [*starts[:2], answer.start + answer.size[1], answer.start + answer.size[1] - 1, last]
+    places = elide(end - first, (width - _LABEL_WIDTH) // cell - _MOST_GAPS, (offset - first for offset in keep))
     shown = [None if place is None else first + place for place in places]
 
     def line(label: str, texts: list[str], style: str = "") -> Text:
@@ -117,8 +118,8 @@ def print_layouts(console: Console, answer: Layouts) -> None:
     verdict = "right, by luck" if answer.naive.right else "wrong, it is B·A" if m == n == k else "wrong"
     lesson.draw(lesson.matrix("B", answer.b), lesson.matrix(f"C: {verdict}", answer.naive.c, answer.expected))
     lesson.say(
-        "Read column by column, a row-major matrix turns into its transpose, and Cᵀ = Bᵀ·Aᵀ. So pass B first, and swap m "
-        "and n. cuBLAS writes Cᵀ column by column, which is C row by row:"
+        "Read column by column, a row-major matrix turns into its transpose, and Cᵀ = Bᵀ·Aᵀ. So pass B first, and "
+        "swap m and n. cuBLAS writes Cᵀ column by column, which is C row by row:"
     )
     lesson.code(*_call(answer.swapped))
     lesson.draw(lesson.matrix("C: right, it is A·B" if answer.swapped.right else "C: wrong", answer.swapped.c))

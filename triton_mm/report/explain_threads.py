@@ -54,13 +54,14 @@ def print_indexing(console: Console, answer: Indexing) -> None:
     setting = f"a {rows}x{cols} matrix, blocks of {height}x{width} threads, a grid {across} across and {down} down"
     lesson = Lesson(console, "Which thread has which element?", setting, answer.backend)
     who = f"Thread ({thread_x}, {thread_y}) of block ({block_x}, {block_y})"
+    inside = str(answer.in_bounds).lower()
     outside = "" if answer.in_bounds else " That is outside the matrix, so it must neither read nor write."
     lesson.say(f"{who} has row {row}, column {col}.{outside}")
     lesson.code(*in_columns([
         ("row", "= blockIdx.y * blockDim.y + threadIdx.y", f"= {block_y} * {height} + {thread_y}", f"= {row}"),
         ("col", "= blockIdx.x * blockDim.x + threadIdx.x", f"= {block_x} * {width} + {thread_x}", f"= {col}"),
         ("offset", "= row * cols + col", f"= {row} * {cols} + {col}", f"= {answer.offset}"),
-        ("in_bounds", "= row < rows && col < cols", f"= {row} < {rows} && {col} < {cols}", f"= {str(answer.in_bounds).lower()}"),
+        ("in_bounds", "= row < rows && col < cols", f"= {row} < {rows} && {col} < {cols}", f"= {inside}"),
     ]))  # fmt: skip
     _draw_block(lesson, answer)
     lesson.say("From the element back to its thread, divide by the block's size:")

@@ -45,8 +45,8 @@ class Lesson:
     ) -> Block:
         """A captioned matrix, elided around `keep` until `share` of its kind fit side by side."""
         room = (self.width + 4) // share - 4
-        for most in range(_MOST_PLACES, 3, -1):
-            rows = elide(shape[0], _MOST_PLACES if shape[1] <= most else most, (row for row, _ in keep))
+        for most in range(_MOST_PLACES, 2, -1):
+            rows = elide(shape[0], _MOST_PLACES if shape[1] <= most else max(most, 5), (row for row, _ in keep))
             block = matrix_block("", rows, elide(shape[1], most, (col for _, col in keep)), cell, origin)
             if block_width(block) <= room or (max(shape) <= 5 and block_width(block) <= self.width):
                 break

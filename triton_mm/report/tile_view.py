@@ -1,7 +1,8 @@
 """Tiles in the terminal: each step's tiles side by side, elided to fit."""
 
-from collections.abc import Iterable
-from itertools import groupby
+import math
+from itertools import groupby, product
+from typing import NamedTuple
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -10,13 +11,14 @@ from rich.text import Text
 from triton_mm.report.blocks import Block, elide, matrix_block, print_block, print_prose, side_by_side
 from triton_mm.report.labels import kernel_label, printable
 from triton_mm.report.selection import group_by
-from triton_mm.report.tile_words import counted, exact, program_label, short
+from triton_mm.report.tile_words import common_decimals, counted, exact, program_label, short
 from triton_mm.trace.difference import aligned
 from triton_mm.trace.tile import PrintedTile, Trace
 
 MOST_STEPS = 1000
-_WHOLE_ROWS, _ELIDED_ROWS = 16, 9
-_FEWEST_COLS = 4  # rather than go below this, a step takes a second row of tiles
+_WHOLE_ROWS, _ELIDED_ROWS = 16, 6
+_SIGN_WIDTH = 5
+_FEWEST_COLS = 3  # rather than go below this, a step takes a second row of tiles
 _MOST_CANDIDATES = 3
 _COLOURS = {"a": "blue", "b": "yellow", "acc": "bold"}  # they differ for colour-blind readers too
 
@@ -95,20 +97,43 @@ def _inside(tile: PrintedTile) -> tuple[int, int]:
     return sum(map(any, tile.mask)), sum(map(any, zip(*tile.mask, strict=True)))
 
 
+class _Side(NamedTuple):
+    """One axis of a tile."""
+
+    size: int
+    inside: int  # how much of it lies before the masked edge
+    marks: tuple[int, ...]  # what one came to see: a difference, a lost line
+
+    def elided(self, most: int) -> list[int | None]:
+        if self.size <= most:
+            return list(range(self.size))
+        # One masked row or column stands for all the rest.
+        end = min(max((self.inside, *self.marks)) + 1, self.size)
+        keep = (*self.marks, 0, self.inside - 1, self.inside)
+        return elide(end, most, keep) + ([None] if end < self.size else [])
+
+
+def _sides(tile: PrintedTile) -> tuple[_Side, _Side]:
+    marks = [tile.differs_at] if tile.differs_at else []
+    if tile.missing:
+        marks += [next((row, line.index(None)) for row, line in enumerate(tile.values) if None in line)]
+    inside = _inside(tile)
+    rows, cols = (_Side(tile.shape[axis], inside[axis], tuple(mark[axis] for mark in marks)) for axis in (0, 1))
+    return rows, cols
+
+
 class _Painter:
     """Draws all steps to one measure, so that their columns line up down the screen."""
 
     def __init__(self, rows: list[list[PrintedTile]], width: int) -> None:
         self._width = width
         self.used: set[str] = set()
-        by_name = group_by((tile for row in rows for tile in row), lambda tile: tile.name)
+        self._decimals: dict[str, int | None] = {}
+        self._widths: dict[str, tuple[int, int]] = {}
         self._most_cols = max(width // 3, _FEWEST_COLS)
-        self._widths = {name: self._measure(tiles) for name, tiles in by_name.items()}
-        layouts = {tuple((tile.name, tile.shape[1]) for tile in row) for row in rows}
-        if any(self._needs(layout, _FEWEST_COLS) > width for layout in layouts):
-            layouts = {(tile,) for layout in layouts for tile in layout}
-        while self._most_cols > _FEWEST_COLS and any(self._needs(each, self._most_cols) > width for each in layouts):
-            self._most_cols -= 1
+        for name, tiles in group_by((tile for row in rows for tile in row), lambda tile: tile.name).items():
+            self._measure(name, tiles)
+        self._most_cols = self._fit({tuple((tile.name, _sides(tile)[1]) for tile in row) for row in rows})
         self.used.clear()
 
     def draw(self, tiles: list[PrintedTile]) -> Block:
@@ -126,15 +151,9 @@ class _Painter:
         return block if _corner(tile.name) else [Text(printable(tile.name), "bold"), *block]
 
     def _axes(self, tile: PrintedTile) -> tuple[list[int | None], list[int | None]]:
-        """Elision spares what one came to see: a difference, a lost line and the masked edge."""
-        (height, width), inside = tile.shape, _inside(tile)
-        marks = [tile.differs_at] if tile.differs_at else []
-        marks.append((0, 0))
-        if tile.missing:
-            marks += [next((row, line.index(None)) for row, line in enumerate(tile.values) if None in line)]
-        marks += [(inside[0] - 1, inside[1] - 1), inside]
-        most_rows = _WHOLE_ROWS if height <= _WHOLE_ROWS and width <= self._most_cols else _ELIDED_ROWS
-        return elide(height, most_rows, (row for row, _ in marks)), elide(width, self._most_cols, (c for _, c in marks))
+        rows, cols = _sides(tile)
+        whole = rows.size <= _WHOLE_ROWS and cols.size <= self._most_cols
+        return rows.elided(_WHOLE_ROWS if whole else _ELIDED_ROWS), cols.elided(self._most_cols)
 
     def _cell(self, tile: PrintedTile, row: int, col: int) -> Text:
         value = tile.values[row][col]
@@ -143,8 +162,8 @@ class _Painter:
             self.used.add("candidates" if options else "lost")
             more = ["…"] if len(options) > _MOST_CANDIDATES else []
             return Text("|".join([*map(short, options[:_MOST_CANDIDATES]), *more]) or "?", "red")
-        text = short(value, tile.dtype)
-        if text != exact(value, tile.dtype):
+        text = short(value, tile.dtype, self._decimals[tile.name])
+        if math.isfinite(value) and float(text) != float(exact(value, tile.dtype)):
             self.used.add("rounded")
         if tile.differs_at == (row, col):
             self.used.add("differs")
@@ -154,23 +173,35 @@ class _Painter:
             return Text("·", "dim") if value == 0 else Text(f"({text})", "red")
         return Text(text, _COLOURS.get(tile.name, ""))
 
-    def _measure(self, tiles: list[PrintedTile]) -> tuple[int, int]:
-        label = cell = 1
+    def _measure(self, name: str, tiles: list[PrintedTile]) -> None:
+        """Chooses a name's decimals and widths, from all the cells that the widest view would show."""
+        cells = []
         for tile in tiles:
-            (top, left), (height, width) = tile.origin or (0, 0), tile.shape
-            rows, cols = ([index for index in axis if index is not None] for axis in self._axes(tile))
-            label = max(label, cell_len(_corner(tile.name)), len(str(top + height - 1)))
-            cell = max(cell, len(str(left + width - 1)), *(len(self._cell(tile, r, c)) for r in rows for c in cols))
-        return label, cell
+            rows, cols = _sides(tile)
+            shown = rows.elided(_WHOLE_ROWS if rows.size <= _WHOLE_ROWS else _ELIDED_ROWS), cols.elided(self._most_cols)
+            cells += [(tile, row, col) for row, col in product(*shown) if row is not None and col is not None]
+        self._decimals[name] = common_decimals((tile.values[row][col] for tile, row, col in cells), tiles[0].dtype)
+        top, left = (
+            max(len(str((tile.origin or (0, 0))[axis] + tile.shape[axis] - 1)) for tile in tiles) for axis in (0, 1)
+        )
+        self._widths[name] = max(top, cell_len(_corner(name))), max(left, *(len(self._cell(*cell)) for cell in cells))
 
-    def _needs(self, layout: Iterable[tuple[str, int]], most_cols: int) -> int:
-        """The width of tiles in a row. The mark of a gap takes one column's place, but is narrow."""
-        total = -5
-        for name, cols in layout:
+    def _fit(self, layouts: set[tuple[tuple[str, _Side], ...]]) -> int:
+        """The most columns with which a step's tiles fit in one row; failing that, two to a row; or else one."""
+        for per_row in (max(map(len, layouts), default=1), 2, 1):
+            rows = {layout[first : first + per_row] for layout in layouts for first in range(0, len(layout), per_row)}
+            for most in range(self._most_cols, _FEWEST_COLS - 1, -1):
+                if all(self._needs(row, most) <= self._width for row in rows):
+                    return most
+        return _FEWEST_COLS - 1
+
+    def _needs(self, row: tuple[tuple[str, _Side], ...], most_cols: int) -> int:
+        total = -_SIGN_WIDTH
+        for name, cols in row:
             label, cell = self._widths[name]
-            cells = cols * (cell + 2) if cols <= most_cols else (most_cols - 1) * (cell + 2) + 3
-            total += max(label + 1 + cells, cell_len(name)) + 5
-        return total
+            cells = sum(2 + (1 if col is None else cell) for col in cols.elided(most_cols))
+            total += max(label + 1 + cells, min(cell_len(name), self._width - _SIGN_WIDTH)) + _SIGN_WIDTH
+        return total if len(row) > 1 else total + _SIGN_WIDTH  # a tile in a row of its own follows its sign
 
 
 def _corner(name: str) -> str:

@@ -1,6 +1,7 @@
 """How a trace is put into words, the same in the terminal and on the page."""
 
 import math
+from collections.abc import Iterable
 
 import numpy
 
@@ -18,12 +19,26 @@ def exact(value: Number, dtype: str | None = None) -> str:
     return repr(value) if dtype in (None, "float64") else str(numpy.float32(value))
 
 
-def short(value: Number, dtype: str | None = None) -> str:
-    """A whole number in full, and any other to four digits."""
+def short(value: Number, dtype: str | None = None, decimals: int | None = None) -> str:
+    """To so many decimals if given. Otherwise a whole number in full, and any other to four digits."""
+    if decimals is not None and value and math.isfinite(value):
+        text = f"{value:.{decimals}f}"
+        return text if float(text) else f"{value:.0e}"  # only a true zero may look like one
     text = exact(value, dtype)
-    if len(text) <= _LONGEST_NUMBER or text.lstrip("-").isdigit():
-        return text
-    return f"{value:.1f}" if 1e3 <= abs(value) < 1e6 else f"{value:.4g}"
+    return text if _is_short(text) else f"{value:.4g}"
+
+
+def common_decimals(values: Iterable[Number | None], dtype: str | None) -> int | None:
+    """The decimals that give the largest value four digits, if any must be rounded: then their points line up."""
+    finite = [value for value in values if value is not None and math.isfinite(value)]
+    largest = max(map(abs, finite), default=0)
+    if not 0.01 <= largest < 1e6 or all(_is_short(exact(value, dtype)) for value in finite):
+        return None
+    return max(3 - math.floor(math.log10(largest)), 1)
+
+
+def _is_short(text: str) -> bool:
+    return len(text) <= _LONGEST_NUMBER or text.lstrip("-").isdigit()
 
 
 def program_label(program: tuple[int, ...]) -> str:

@@ -65,11 +65,9 @@ def tiles(
     if others:
         raise InputError("tiles shows one problem at a time. Give one --shape, --dtype, --layout and --precision.")
     row, col = (0, 0) if everything else parse_numbers("program", program or "0,0", "ROW,COL")
-    requests = [
-        Request(name, problem, parse_tile(tile) if tile else {}, parse_fill(fill or "iota"),
-                None if everything else (row, col), chosen_step)
-        for name in registry.expand(split(kernel) or ["triton.tiled"])
-    ]  # fmt: skip
+    names = registry.expand(split(kernel) or ["triton.tiled"])
+    settings = parse_tile(tile) if tile else {}, parse_fill(fill or "iota"), None if everything else (row, col)
+    requests = [Request(name, problem, *settings, chosen_step, compared=len(names) > 1) for name in names]
     with ThreadPoolExecutor() as threads:
         traces = list(threads.map(capture, requests))
     comparisons = [compare(traces[0], other, problem, requests[0].fill) for other in traces[1:]]

@@ -1,6 +1,7 @@
 """Aligns two kernels' tiles, and finds the first element on which they differ by more than rounding."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -34,8 +35,11 @@ class Comparison(Struct, frozen=True):
 
 def aligned(trace: Trace) -> dict[Key, PrintedTile]:
     """The tiles by step number, also from a loop such as `for k in range(0, K, BLOCK_K)` that passes k as its step."""
-    stride = math.gcd(*(tile.step or 0 for tile in trace.tiles)) if len({tile.step for tile in trace.tiles}) > 1 else 1
-    return {(tile.program, (tile.step or 0) // (stride or 1), tile.name): tile for tile in trace.tiles}
+    steps: dict[str, set[int]] = defaultdict(set)
+    for tile in trace.tiles:
+        steps[tile.name].add(tile.step or 0)
+    strides = {name: math.gcd(*numbers) if len(numbers) > 1 else 1 for name, numbers in steps.items()}
+    return {(tile.program, (tile.step or 0) // strides[tile.name], tile.name): tile for tile in trace.tiles}
 
 
 def compare(first: Trace, second: Trace, problem: Problem, fill: str | float) -> Comparison:

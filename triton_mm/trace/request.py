@@ -24,6 +24,7 @@ class Request(Struct, frozen=True):
     fill: str | float = "iota"
     program: tuple[int, int] | None = (0, 0)  # None: all
     step: int | None = None
+    compared: bool = False  # with another kernel, which `tile` may be meant for alone
 
     @property
     def built_in(self) -> bool:

@@ -14,11 +14,13 @@ import torch
 from triton_mm.checking.inputs import guard_margin, guarded_operands
 from triton_mm.device import Device, current_device
 from triton_mm.errors import InputError, KernelError
+from triton_mm.kernel import Kernel
 from triton_mm.kernels import cuda_driver, registry
 from triton_mm.kernels.print_tile import print_whole_arrays
+from triton_mm.problem import Tile
 from triton_mm.trace.capture import Outcome
 from triton_mm.trace.fill import filled, parse_fill
-from triton_mm.trace.request import BLOCKS, MOST_LINES, Request
+from triton_mm.trace.request import MOST_LINES, Request
 
 _PRINTF_FIFO_SIZE = 1  # in CUDA's list of limits
 # A full FIFO silently overwrites its oldest lines. With room for more than the limit, an overflow is always refused.
@@ -33,12 +35,7 @@ def run(request: Request, device: Device) -> Outcome:
         request.check_for_cpu()
         print_whole_arrays()
     problem, kernel = request.problem, registry.load(request.kernel)
-    # A user's kernel may have its tile written in, and is still worth comparing with one that takes --tile.
-    fixed = request.wanted_tile.keys() & set(BLOCKS) - kernel.default_tile(problem, device).keys()
-    tile = kernel.accept(
-        problem, {name: size for name, size in request.wanted_tile.items() if name not in fixed}, device
-    )
-
+    tile, note = _choose_tile(request, kernel, device)
     operands = guarded_operands(problem, device, 0, guard_margin(problem)).operands
     for operand, values in zip((operands.a, operands.b), filled(problem, parse_fill(str(request.fill))), strict=True):
         operand.copy_(values)
@@ -48,8 +45,18 @@ def run(request: Request, device: Device) -> Outcome:
             torch.cuda.synchronize()
         except torch.AcceleratorError as error:
             return Outcome(device.backend, "launch-error", str(error).partition("\n")[0])
-    message = f"it has no parameter {', '.join(sorted(fixed))}, so there it keeps its own tile." if fixed else ""
-    return Outcome(device.backend, "ok", message)
+    return Outcome(device.backend, "ok", note)
+
+
+def _choose_tile(request: Request, kernel: Kernel, device: Device) -> tuple[Tile, str]:
+    # An autotuner would launch, and print, hundreds of times. Its first config is also what runs with no GPU.
+    pinned = {} if request.built_in else kernel.tiles_to_check(request.problem, device)[0]
+    try:
+        return kernel.accept(request.problem, pinned | request.wanted_tile, device), ""
+    except InputError:
+        if request.built_in or not request.compared:
+            raise
+    return kernel.accept(request.problem, pinned, device), "--tile names no parameters of it, so it keeps its own tile."
 
 
 def main(request: str, outcome_file: str) -> None:
