@@ -31,7 +31,7 @@ _GPU_HOOKS = _HERE / "host/gpu_hooks.h"
 _PRINT_TILE = _HERE / "include/print_tile.cuh"  # in every build, so that a user's file need not include it
 
 # Hidden symbols keep two builds of one file apart. Fibers jump between stacks, which a fortified longjmp forbids.
-_HOST_FLAGS = ("-fvisibility=hidden", "-ffunction-sections", "-U_FORTIFY_SOURCE", "-w")
+_HOST_FLAGS = ("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-U_FORTIFY_SOURCE", "-w")
 # The header handles the alignment checks itself: a GPU faults on a misaligned float4, so the CPU must too.
 _CPU_FLAGS = ("-O1", "-fno-strict-aliasing", "-fsanitize=alignment")
 # torch turns these off for its own half types. Ordinary CUDA code expects them.

@@ -1,4 +1,4 @@
-"""Rewrites the three parts of CUDA C that no header can turn into C++. Every line stays where it was."""
+"""Rewrites the parts of CUDA C that no header can turn into C++. Every line stays where it was."""
 
 import re
 
@@ -21,7 +21,8 @@ _MAIN = re.compile(r"\b(?:int|void)\s+main\s*\([^(){};]*\)\s*\{")
 
 
 def translate(text: str) -> str:
-    text = _CUDA_INCLUDE.sub("", text)
+    # __noinline__ cannot be a macro: the C++ library has an attribute of that name.
+    text = re.sub(r"(?<![(:])\b__noinline__\b", "", _CUDA_INCLUDE.sub("", text))
     return _rewrite_launches(_rewrite_dynamic_shared(text))
 
 
@@ -42,7 +43,9 @@ def _rewrite_launches(text: str) -> str:
         callee, config = text[start : launch.start()], text[launch.start("config") : launch.end("config")]
         # A generic lambda leaves overloads and template arguments to be deduced as at the launch.
         call = f"::cuda_on_cpu::configure([&](auto&... arguments) {{ {callee}(arguments...); }}, {config})"
-        text = text[:start] + call + text[launch.end() :]
+        end = max(closing(code, code.index("(", launch.end())), launch.end())
+        arguments = re.sub(r"\bNULL\b", "nullptr", text[launch.end() : end])  # the lambda would take NULL for a number
+        text = text[:start] + call + arguments + text[end:]
     return text
 
 

@@ -49,6 +49,9 @@ class _Error(NamedTuple):
 
 
 def explain(log: str, source: Path, on_cpu: bool) -> CudaError:
+    if shared := re.search(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max", log):
+        declared, limit = (int(size, 16) for size in shared.groups())
+        return Refused(f"the kernel declares {declared} bytes of static shared memory; the limit is {limit}")
     errors = [
         _Error(Path(match["file"]), int(match["line"] or match["nvcc_line"]), match["text"].strip())
         for match in _ERROR.finditer(log)

@@ -40,6 +40,9 @@ static void (*kernel_body)(void*);
 static void* kernel_closure;
 alignas(1024) static unsigned char dynamic_shared[SHARED_ON_CARD];
 static thread_local char shared_anchor;
+static int launch_sites;
+template <class Kernel>
+static const int counted_site = ++launch_sites;
 
 // _setjmp does the switching because swapcontext makes a system call each time.
 static __attribute__((noinline)) void pause_as(State state) {
@@ -170,6 +173,12 @@ static void run_grid(dim3 grid, dim3 block, size_t shared_bytes) {
     // An earlier launch may have been abandoned with its fibers half-way.
     for (Fiber& fiber : fibers) fiber.started = fiber.started && fiber.state == DONE;
     const Span shared = static_shared();
+    // The segment holds every kernel's variables and some padding, so it tells one kernel's need only where there is one.
+    if (launch_sites == 1 && shared.bytes >= guard::DEFAULT_SHARED_BYTES + 256) {
+        guard::report(guard::REFUSED, "the kernel declares %zu bytes of static shared memory; the limit is %zu",
+                      shared.bytes / 256 * 256, guard::DEFAULT_SHARED_BYTES);
+        guard::leave();
+    }
     const Order order(uint64_t(grid.x) * grid.y * grid.z);
     guard::call.in_kernel = true;
     for (uint64_t turn = 0; turn < order.count; turn++) {
@@ -185,6 +194,7 @@ static void run_grid(dim3 grid, dim3 block, size_t shared_bytes) {
 // kernel<<<grid, block>>>(arguments) is rewritten to configure(kernel, grid, block)(arguments).
 template <class Kernel>
 auto configure(Kernel kernel, dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t = 0) {
+    (void)&counted_site<Kernel>;
     return [=](auto... arguments) {
         auto body = [&] { kernel(arguments...); };
         kernel_closure = &body;
