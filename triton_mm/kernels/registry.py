@@ -18,6 +18,7 @@ BUILT_IN = {
     "triton.persistent": "kernels.persistent:KERNEL",
     "triton.splitk": "kernels.split_k:KERNEL",
     "triton.bf16x6": "kernels.bf16x6:KERNEL",
+    "triton.hopper": "kernels.hopper.contestant:KERNEL",
     "cuda.naive": "kernels.cuda:NAIVE",
     "cuda.shared": "kernels.cuda:SHARED",
     "cuda.shuffle": "kernels.cuda:SHUFFLE",

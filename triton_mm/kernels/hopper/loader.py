@@ -44,9 +44,9 @@ def load(
                 k = step * CONFIG.block_k
                 for strip in gl.static_range(CONFIG.strips):
                     at = _place(a_desc, batch, row + strip * CONFIG.rows, k, CONFIG.a_transposed)
-                    gl.inline_asm_elementwise(_PREFETCH_A, "=r,r,r,r", at, gl.int32, is_pure=False, pack=1)
+                    _prefetch(a_desc, at, _PREFETCH_A)
                 at = _place(b_desc, batch, k, col, CONFIG.b_transposed)
-                gl.inline_asm_elementwise(_PREFETCH_B, "=r,r,r,r", at, gl.int32, is_pure=False, pack=1)
+                _prefetch(b_desc, at, _PREFETCH_B)
             await_earlier_kernels()
 
         last_call = gl.where(item == items - 1, gl.maximum(end - lead, first), -1)
@@ -71,3 +71,10 @@ def _place(
 ) -> gl.tuple:
     batch = gl.minimum(batch, desc.shape[0] - 1)  # a broadcast operand has one matrix
     return (batch, col, row) if TRANSPOSED else (batch, row, col)
+
+
+@gluon.jit
+def _prefetch(desc: tma.tensor_descriptor, at: gl.tuple, PTX: gl.constexpr) -> None:
+    # One instruction covers 128 bytes of each row.
+    for col in gl.static_range(0, desc.block_shape[2], 1024 // desc.dtype.primitive_bitwidth):
+        gl.inline_asm_elementwise(PTX, "=r,r,r,r", [at[0], at[1], at[2] + col], gl.int32, is_pure=False, pack=1)
