@@ -18,6 +18,7 @@ from triton_mm.trace.tile import PrintedTile, Trace
 MOST_STEPS = 1000
 _WHOLE_ROWS, _ELIDED_ROWS = 16, 6
 _SIGN_WIDTH = 5
+_ALWAYS_WHOLE = 4
 _FEWEST_COLS = 3  # rather than go below this, a step takes a second row of tiles
 _MOST_CANDIDATES = 3
 _COLOURS = {"a": "blue", "b": "yellow", "acc": "bold"}  # they differ for colour-blind readers too
@@ -130,7 +131,7 @@ class _Painter:
         self.used: set[str] = set()
         self._decimals: dict[str, int | None] = {}
         self._widths: dict[str, tuple[int, int]] = {}
-        self._most_cols = max(width // 3, _FEWEST_COLS)
+        self._most_cols = max(width // 3, _ALWAYS_WHOLE)
         for name, tiles in group_by((tile for row in rows for tile in row), lambda tile: tile.name).items():
             self._measure(name, tiles)
         self._most_cols = self._fit({tuple((tile.name, _sides(tile)[1]) for tile in row) for row in rows})
@@ -188,9 +189,11 @@ class _Painter:
 
     def _fit(self, layouts: set[tuple[tuple[str, _Side], ...]]) -> int:
         """The most columns with which a step's tiles fit in one row; failing that, two to a row; or else one."""
+        widest = max((cols.size for layout in layouts for _, cols in layout), default=0)
+        fewest = widest if widest <= _ALWAYS_WHOLE else _FEWEST_COLS
         for per_row in (max(map(len, layouts), default=1), 2, 1):
             rows = {layout[first : first + per_row] for layout in layouts for first in range(0, len(layout), per_row)}
-            for most in range(self._most_cols, _FEWEST_COLS - 1, -1):
+            for most in range(self._most_cols, fewest - 1, -1):
                 if all(self._needs(row, most) <= self._width for row in rows):
                     return most
         return _FEWEST_COLS - 1

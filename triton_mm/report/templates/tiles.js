@@ -89,7 +89,7 @@ function drawTile(group, tile, matrix, step) {
   for (let row = 0; row < rows; row++) {
     for (let col = 0; col < cols; col++) {
       const text = short(tile.values[row][col], 3);
-      const size = Math.min(14, (1.5 * matrix.dx) / Math.max(text.length, 3));
+      const size = Math.min(14, (1.25 * matrix.dx) / Math.max(text.length, 3));
       make("text", group, { x: (left + col + 0.5) * matrix.dx, y: (top + row + 0.5) * matrix.dy, "font-size": size }, text);
     }
   }
@@ -123,6 +123,8 @@ function drawTable(tile) {
   });
 }
 
+const factor = (text) => (text?.startsWith("-") ? `(${short(text)})` : short(text));
+
 function factors() {
   const [a, b, acc] = Object.keys(MATRICES).map((name) => stepTiles().find((tile) => tile.name === name));
   const fit = a && b && acc && a.values[0].length === b.values.length &&
@@ -137,7 +139,7 @@ function explain(acc, row, col) {
   document.querySelectorAll("td.term").forEach((cell) => cell.classList.remove("term"));
   const lit = [`.a tr:nth-child(${row + 2}) td`, `.b td:nth-child(${col + 2})`, `.acc tr:nth-child(${row + 2}) td:nth-child(${col + 2})`];
   byId("tiles").querySelectorAll(lit.join()).forEach((cell) => cell.classList.add("term"));
-  const terms = a.values[row].map((value, k) => `${short(value)}×${short(b.values[k][col])}`);
+  const terms = a.values[row].map((value, k) => `${factor(value)}×${factor(b.values[k][col])}`);
   if (terms.length > MOST_TERMS) terms.splice(MOST_TERMS - 1, terms.length - MOST_TERMS, "…");
   const previous = steps()[state.step - 1];
   const before = programTiles().find((tile) => tile.name === "acc" && tile.step === previous);
