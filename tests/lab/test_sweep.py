@@ -68,7 +68,7 @@ def test_a_killed_sweep_goes_on_with_every_trial_once(moody, start_invoke, run_t
 
     moody.with_suffix(".go").touch()
     _, _, said = run_task("sweep", config=config, out=out)
-    assert "12 trials on the CPU, of which 8 are already done" in said
+    assert "12 trials on the CPU, 8 of them already done" in said
     run = read_run(out)
     seen = Counter((result.tile["mood"], result.tile["take"]) for result in run.results)
     assert run.finished and seen == {(mood, take): 1 for mood in moods for take in range(3)}
@@ -80,7 +80,7 @@ def test_only_what_is_new_or_edited_runs_again(moody, run_task, tmp_path):
     assert run_task("sweep", config=write_config(moody, ["right"]), out=out)[0] == 0
     # The first run used take's default, which is one of these.
     config = write_config(moody, ["right"], shapes=["8x9x10", "4x4x4"], extra="take = [0, 1]")
-    assert "4 trials on the CPU, of which 1 are already done" in run_task("sweep", config=config, out=out)[2]
+    assert "4 trials on the CPU, 1 of them already done" in run_task("sweep", config=config, out=out)[2]
 
     moody.write_text(moody.read_text().replace('mood == "wrong"', 'mood == "right"'))
     status, _, said = run_task("sweep", config=config, out=out)

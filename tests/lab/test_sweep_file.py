@@ -98,7 +98,7 @@ def test_a_bad_file_is_told_what_is_wrong(load, text, message):
 @pytest.mark.parametrize(
     "text",
     [
-        "name,m,n,k,layout\nup,4096,16,3,nt\n",
+        "name,m,n,k,layout\nup,4096,16,3,nt\nTotal,4096,16,3,\n",
         "\ufeffName; M; N; K; Layout\r\nup; 4096; 16; 3; NT\r\n;;;;\r\n",
         'My shapes\n\nlayout\tk\tn\tm\tname\tnotes\n# a comment\nnt\t3.0\t16\t"4,096"\tup\tanything\n',
     ],

@@ -9,6 +9,7 @@ from triton_mm.device import Device
 from triton_mm.errors import InputError, KernelError, Unsupported
 from triton_mm.kernel import Binary
 from triton_mm.kernels import registry
+from triton_mm.kernels.tile_names import tile_sides
 from triton_mm.lab import machine_code
 from triton_mm.lab.occupancy import RESERVED_SHARED_BYTES, occupancy, waves
 from triton_mm.problem import ITEMSIZE, Problem, Tile
@@ -88,7 +89,7 @@ def bottleneck(found: Inspection, problem: Problem, device: Device) -> str:
     streams = problem.flops < ridge * problem.bytes / 2
     work = max(found.programs or 0, _tiles(found.tile, problem)) if found.programs else 0
     idle = 1 - work / (math.ceil(work / device.multiprocessors) * device.multiprocessors) if work else 0
-    block_m, block_n = _sides(found.tile)
+    block_m, block_n, _ = tile_sides(found.tile)
     if found.spill_bytes:
         return (
             f"Spills: each thread keeps {found.spill_bytes:,} bytes in local memory, as its {found.registers} "
@@ -114,7 +115,7 @@ def bottleneck(found: Inspection, problem: Problem, device: Device) -> str:
             f"A part-filled last wave: {work:,} tiles on {device.multiprocessors} multiprocessors leave "
             f"{idle:.0%} of their time idle; try a tile that divides the work more evenly."
         )
-    if block_m and 2 * block_m * block_n / ((block_m + block_n) * itemsize) < ridge / 5:
+    if block_m and block_n and 2 * block_m * block_n / ((block_m + block_n) * itemsize) < ridge / 5:
         return f"A small tile: {block_m}x{block_n} uses each loaded element too few times to keep the arithmetic busy."
     return "Nothing stands out in the code, so arithmetic is the likely limit; `profile` measures the rest."
 
@@ -159,15 +160,8 @@ def _misfit(found: Inspection, device: Device) -> str | None:
     return None
 
 
-def _sides(tile: Tile) -> tuple[int, int]:
-    """The output tile's rows and columns under their usual names, or zeros."""
-    named = {name.lower().replace("_size", ""): value for name, value in tile.items()}
-    rows, columns = (named.get(f"block_{side}", named.get(f"b{side}")) for side in "mn")
-    return (rows, columns) if isinstance(rows, int) and isinstance(columns, int) else (0, 0)
-
-
 def _tiles(tile: Tile, problem: Problem) -> int:
-    rows, columns = _sides(tile)
+    rows, columns, _ = tile_sides(tile)
     return problem.batch * math.ceil(problem.m / rows) * math.ceil(problem.n / columns) if rows and columns else 0
 
 

@@ -14,6 +14,7 @@ _COLUMNS = ("name", "m", "n", "k", "layout")
 _DELIMITERS = ",;\t|"
 # 4096, 4096.0 as pandas writes it, or 4,096 and 4 096 as a spreadsheet may. 4.096 could be either, and 4.000 too.
 _WHOLE = re.compile(r"(?P<digits>[0-9]{1,18}|[1-9][0-9]{0,2}(?:[,_' \u00a0\u202f][0-9]{3}){1,5})(?:[.,]00?)?")
+_NO_SHAPE = re.compile(r"#(?![0-9])|(grand )?totals?:?$", re.IGNORECASE)  # a comment, or a spreadsheet's sum
 
 
 def read_text(path: Path) -> str:
@@ -46,7 +47,7 @@ def read_shapes(path: Path) -> list[Shape]:
             raise InputError(f'{path}: unknown column "{column}". {hint}')
     shapes = []
     for line, cells in rows:
-        if not any(cells) or cells[0].startswith("#") or [cell.lower() for cell in cells] == header:
+        if not any(cells) or _NO_SHAPE.match(cells[0]) or [cell.lower() for cell in cells] == header:
             continue
         try:
             if any(cells[len(header) :]):

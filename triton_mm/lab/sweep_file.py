@@ -193,7 +193,7 @@ def _tile_tables(tables: object, prefix: str = "") -> Iterator[tuple[str, dict[s
                 yield prefix + name, table
 
 
-def _tile_values(pattern: str, name: str, values: object) -> list[int | float | bool | str]:
+def _tile_values(pattern: str, name: str, values: Any) -> list[int | float | bool | str]:
     where = f'"{name}" in [tiles."{pattern}"]'
     if name in KEYS and name not in _OPTIONS:
         raise InputError(f"{where} belongs to the whole sweep. Move it above the first [tiles] table.")

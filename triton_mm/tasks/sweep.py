@@ -121,8 +121,10 @@ class ProgressObserver(Observer):
 
     def begin(self, plan: Plan, kept: list[Result]) -> None:
         self._progress.update(self._bar, description="compiling", total=len(plan.trials), completed=len(kept))
-        earlier = f", of which {len(kept):,} are already done" if kept else ""
-        self.note(f"{len(plan.trials):,} trials on {plan.info.gpu or 'the CPU'}{earlier}.")
+        earlier = f", {len(kept):,} of them already done" if kept else ""
+        self.note(
+            f"{len(plan.trials):,} trial{'s' * (len(plan.trials) != 1)} on {plan.info.gpu or 'the CPU'}{earlier}."
+        )
         if not plan.info.gpu:
             self.note("With no GPU, kernels are verified but not timed, and shapes above 512x512x512 are slow.")
         if self._stream_json:
