@@ -129,6 +129,9 @@ def _masked_load(pointers: TensorHandle, mask: TensorHandle, other: Any, *args: 
 
 
 def _print(prefix: str, as_hex: bool, values: list[TensorHandle], signed: list[bool]) -> None:
-    if not as_hex:
-        values = [_cast(value, tl.float32) if value.dtype.scalar.name in _BIT_PATTERNS else value for value in values]
-    InterpreterBuilder.create_print(_builder, prefix, as_hex, values, signed)
+    """As on a GPU, each operand has its own label, and narrow floats print as numbers."""
+    for index, value in enumerate(values):
+        label = prefix if len(values) == 1 else f"{prefix.removesuffix(': ')} (operand {index}): "
+        if not as_hex and value.dtype.scalar.name in _BIT_PATTERNS:
+            value = _cast(value, tl.float32)
+        InterpreterBuilder.create_print(_builder, label, as_hex, [value], signed)

@@ -75,6 +75,7 @@ def _place(
 
 @gluon.jit
 def _prefetch(desc: tma.tensor_descriptor, at: gl.tuple, PTX: gl.constexpr) -> None:
-    # One instruction covers 128 bytes of each row.
-    for col in gl.static_range(0, desc.block_shape[2], 1024 // desc.dtype.primitive_bitwidth):
+    COLS: gl.constexpr = desc.block_shape[2]
+    COVERED: gl.constexpr = 1024 // desc.dtype.primitive_bitwidth  # one instruction takes 128 bytes of each row
+    for col in gl.static_range(0, COLS, COVERED):
         gl.inline_asm_elementwise(PTX, "=r,r,r,r", [at[0], at[1], at[2] + col], gl.int32, is_pure=False, pack=1)
