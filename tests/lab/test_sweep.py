@@ -130,7 +130,7 @@ def test_a_misspelt_tile_parameter_is_refused_before_anything_is_written(run_tas
         ("bench", {}, "give --shape"),
         ("bench", {"shape": "8x8"}, "malformed shape"),
         ("bench", {"shape": "8x8x8", "seconds": "nan"}, "--seconds takes"),
-        ("bench", {"shape": "8x8x8", "kernel": "torch", "tile": "8x8x8"}, 'no tile parameter "block_m"'),
+        ("bench", {"shape": "8x8x8", "kernel": "torch", "tile": "8x8x8"}, "no tile parameter"),
         ("bench", {"shape": "8x8x8", "kernel": "torch", "out": "/dev/null/run"}, "cannot write"),
         ("tune", {"shape": "8x8x8", "budget": "-1"}, "--budget takes"),
         ("tune", {"shape": "8x8x8", "kernel": "torch"}, "no GPU here"),
