@@ -54,21 +54,20 @@ def print_indexing(console: Console, answer: Indexing) -> None:
     setting = f"a {rows}x{cols} matrix, blocks of {height}x{width} threads, a grid {across} across and {down} down"
     lesson = Lesson(console, "Which thread has which element?", setting, answer.backend)
     who = f"Thread ({thread_x}, {thread_y}) of block ({block_x}, {block_y})"
-    inside = str(answer.in_bounds).lower()
     outside = "" if answer.in_bounds else " That is outside the matrix, so it must neither read nor write."
     lesson.say(f"{who} has row {row}, column {col}.{outside}")
-    lesson.code(*in_columns([
-        ("row", "= blockIdx.y * blockDim.y + threadIdx.y", f"= {block_y} * {height} + {thread_y}", f"= {row}"),
-        ("col", "= blockIdx.x * blockDim.x + threadIdx.x", f"= {block_x} * {width} + {thread_x}", f"= {col}"),
-        ("offset", "= row * cols + col", f"= {row} * {cols} + {col}", f"= {answer.offset}"),
-        ("in_bounds", "= row < rows && col < cols", f"= {row} < {rows} && {col} < {cols}", f"= {inside}"),
-    ]))  # fmt: skip
+    lesson.equations(
+        ("row", "blockIdx.y * blockDim.y + threadIdx.y", f"{block_y} * {height} + {thread_y}", row),
+        ("col", "blockIdx.x * blockDim.x + threadIdx.x", f"{block_x} * {width} + {thread_x}", col),
+        ("offset", "row * cols + col", f"{row} * {cols} + {col}", answer.offset),
+        ("in_bounds", "row < rows && col < cols", f"{row} < {rows} && {col} < {cols}", str(answer.in_bounds).lower()),
+    )
     _draw_block(lesson, answer)
     lesson.say("From the element back to its thread, divide by the block's size:")
-    lesson.code(*in_columns([
-        ("blockIdx", f"= ({col} / {width}, {row} / {height})", f"= ({block_x}, {block_y})"),
-        ("threadIdx", f"= ({col} % {width}, {row} % {height})", f"= ({thread_x}, {thread_y})"),
-    ]))  # fmt: skip
+    lesson.equations(
+        ("blockIdx", "(col / blockDim.x, row / blockDim.y)", f"({col} / {width}, {row} / {height})", answer.block),
+        ("threadIdx", "(col % blockDim.x, row % blockDim.y)", f"({col} % {width}, {row} % {height})", answer.thread),
+    )
 
     lesson.say(
         f"In Triton one program does a block's work, and this thread is element [{thread_y}, {thread_x}] of its tile:"

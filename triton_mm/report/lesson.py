@@ -1,6 +1,7 @@
 """The parts that every explainer is made of: a question, pictures under captions, lines of code, and the rule."""
 
 from collections.abc import Callable, Sequence
+from textwrap import TextWrapper
 
 from rich.console import Console
 from rich.text import Text
@@ -28,7 +29,16 @@ class Lesson:
         print_block(self._console, side_by_side(blocks, self.width))
 
     def code(self, *lines: str) -> None:
-        self.draw([Text(line) for line in lines])
+        wrapper = TextWrapper(self.width, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
+        self.draw([Text(part) for line in lines for part in wrapper.wrap(line)])
+
+    def equations(self, *rows: tuple[str, str, str, object]) -> None:
+        """Each is a name, its formula, the formula in numbers, and the result. Long ones take two lines."""
+        lines = in_columns([(name, *(f"= {part}" for part in parts)) for name, *parts in rows])
+        if max(map(len, lines)) > self.width:
+            halves = ((name, f"= {formula}", "", f"= {numbers} = {result}") for name, formula, numbers, result in rows)
+            lines = in_columns([half for row in halves for half in (row[:2], row[2:])])
+        self.code(*lines)
 
     def rule(self, text: str) -> None:
         self._console.print()
