@@ -1,1 +1,116 @@
 """Tasks: check."""
+
+from pathlib import Path
+
+from invoke.context import Context
+from msgspec.structs import replace
+
+from triton_mm.checking.suite import VALUES
+from triton_mm.kernels import registry
+from triton_mm.problem import Problem, parse_choice, parse_tile
+from triton_mm.tasks.common import parse_count, parse_problems, print_json, split, stderr, stdout, task
+
+_OUR_KERNELS = "triton.*,cuda.*"
+_SPARE_DTYPES = "float64,int8,float8_e4m3fn"
+
+
+@task(
+    kernel="Names, globs such as cuda.*, auto, torch, file.py[:function] or file.cu[:function]. Default: all of ours.",
+    shape="MxNxK. Default: with --kernel, a suite of the shapes, views and values that break kernels.",
+    values="How the operands are drawn: normal, positive, large or ones.",
+    seed="Seeds the operands. Default: 0.",
+    timeout="Seconds that one trial may run. Default: 60.",
+    sanitize="Also run the cases under compute-sanitizer. Needs a GPU.",
+    repro="Write the smallest failing case to this file, as a pytest test.",
+)
+def check(
+    _: Context,
+    kernel: str = "",
+    shape: str = "",
+    dtype: str = "",
+    layout: str = "",
+    tile: str = "",
+    precision: str = "",
+    out_dtype: str = "",
+    batch: str = "",
+    bias: bool = False,
+    activation: str = "",
+    scale: str = "",
+    view: str = "",
+    values: str = "",
+    seed: str = "",
+    timeout: str = "",
+    sanitize: bool = False,
+    repro: str = "",
+    json: bool = False,
+) -> int:
+    """Cross-check kernels against float64 and each other, and name the fault of a wrong one."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from triton_mm.checking import checkup as checking
+    from triton_mm.checking import sanitize as sanitizing
+    from triton_mm.checking.plan import Request
+    from triton_mm.checking.repro import check_destination, write_repro
+    from triton_mm.lab.workers import Pool
+    from triton_mm.report import checkup as show
+
+    def problems(dtypes: str) -> list[Problem]:
+        sizes = shape if split(shape) else "1x1x1"
+        plain = parse_problems(sizes, dtypes, layout, precision, out_dtype, batch, bias, activation, scale, view)
+        kinds = [parse_choice("values", kind, VALUES) for kind in split(values)] or ["normal"]
+        return [replace(problem, values=kind) for problem in plain for kind in kinds]
+
+    flags = {"kernel": kernel, "shape": shape, "dtype": dtype, "layout": layout, "view": view, "values": values}
+    given = frozenset(name for name, text in flags.items() if split(text))
+    plain = "kernel" in given and not ("dtype" in given or precision or out_dtype or activation or scale)
+    request = Request(
+        kernels=registry.expand(split(kernel) or split(_OUR_KERNELS)),
+        problems=problems(dtype if "dtype" in given else _usual_dtypes("kernel" in given, precision, scale)),
+        given=given,
+        tiles=[parse_tile(each) for each in split(tile)],
+        spare_problems=problems(_SPARE_DTYPES) if plain else [],
+        seed=parse_count("seed", seed or "0") % 2**63,
+    )
+    if repro:
+        check_destination(Path(repro))
+
+    console = stderr if json else stdout
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+    with (
+        Pool(timeout_s=parse_count("timeout", timeout or "60", least=1)) as pool,
+        Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as progress,
+    ):
+        bar = progress.add_task("checking", total=None)
+        sanitizer = sanitizing.find_sanitizer(pool.device) if sanitize else None
+        checkup = checking.run_checks(
+            pool, request, lambda done, total: progress.update(bar, completed=done, total=total)
+        )
+        if sanitizer:
+            progress.update(bar, description="sanitizing")
+            sanitizing.sanitize(checkup.checked, sanitizer, pool.timeout_s)
+        progress.update(bar, description="shrinking")
+        failures = checking.failures(pool, checkup)
+        device = pool.device
+
+    if json:
+        print_json(checkup.results)
+    else:
+        show.print_trials(console, checkup)
+    for failure in failures:
+        show.print_failure(console, failure, checkup)
+    if repro and failures:
+        write_repro(Path(repro), [(failure.smallest.trial, failure.smallest.result) for failure in failures])
+    if repro:
+        console.print(f"\nwrote {repro}" if failures else f"nothing failed, so {repro} was not written", soft_wrap=True)
+    if failures:
+        console.print()
+    console.print(show.verdict_line(checkup, failures, device), soft_wrap=True)
+    return 0 if checkup.passed else 1
+
+
+def _usual_dtypes(named: bool, precision: str, scale: str) -> str:
+    if scale:
+        return "int8,float8_e4m3fn"
+    if "tf32" in precision.lower():
+        return "float32"
+    return "float16,bfloat16,float32" if named else "float32,bfloat16"

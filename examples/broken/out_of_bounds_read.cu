@@ -1,0 +1,25 @@
+// out-of-bounds-read: only B's tile is guarded along K. Its zeros hide A's stray values, unless one is NaN.
+
+#ifndef TILE
+#define TILE 16
+#endif
+
+__global__ void kernel(const float* a, const float* b, float* c, int m, int n, int k) {
+    __shared__ float a_tile[TILE][TILE], b_tile[TILE][TILE];
+    int y = threadIdx.y, x = threadIdx.x, row = blockIdx.y * TILE + y, col = blockIdx.x * TILE + x;
+    float sum = 0;
+    for (int step = 0; step < (k + TILE - 1) / TILE; step++) {
+        int start = step * TILE;
+        a_tile[y][x] = row < m ? a[row * k + start + x] : 0;  // BUG: && start + x < k is missing
+        b_tile[y][x] = start + y < k && col < n ? b[(start + y) * n + col] : 0;
+        __syncthreads();
+        for (int i = 0; i < TILE; i++) sum += a_tile[y][i] * b_tile[i][x];
+        __syncthreads();
+    }
+    if (row < m && col < n) c[row * n + col] = sum;
+}
+
+void matmul(const float* a, const float* b, float* c, int m, int n, int k) {
+    dim3 block(TILE, TILE), grid((n + TILE - 1) / TILE, (m + TILE - 1) / TILE);
+    kernel<<<grid, block>>>(a, b, c, m, n, k);
+}

@@ -1,0 +1,173 @@
+"""All that `check` does, on any pool of workers: plan, run, compare the families, and shrink what failed."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from msgspec.structs import replace
+
+from triton_mm.checking.distance import Distance, family_distances, family_of
+from triton_mm.checking.plan import Planned, Request, plan
+from triton_mm.checking.shrink import shrink
+from triton_mm.device import Device
+from triton_mm.errors import CompileError, KernelError, LaunchError
+from triton_mm.kernels import registry
+from triton_mm.problem import Problem
+from triton_mm.records import Result, Trial
+
+T = TypeVar("T")
+
+MOST_KINDS = 3  # of failure that are shrunk and shown for one kernel
+
+
+class Workers(Protocol):
+    """What is needed of `lab.workers.Pool`."""
+
+    timeout_s: float
+
+    @property
+    def device(self) -> Device: ...
+
+    def run(self, trials: Iterable[Trial]) -> Iterator[Result]: ...
+
+    def call(self, function: Callable[..., T], *arguments: object, timeout_s: float = ...) -> T: ...
+
+
+@dataclass
+class Checked:
+    trial: Trial
+    purpose: str
+    result: Result
+
+
+@dataclass
+class Failure:
+    """The trials of one kernel that failed in the same way."""
+
+    cases: list[Checked]
+    smallest: Checked
+
+
+@dataclass
+class Checkup:
+    checked: list[Checked]
+    distances: list[Distance]
+
+    @property
+    def results(self) -> list[Result]:
+        return [each.result for each in self.checked]
+
+    @property
+    def passed(self) -> bool:
+        """A run in which nothing could be checked is no pass."""
+        return any(result.status == "ok" for result in self.results) and not any(r.failed for r in self.results)
+
+
+def run_checks(workers: Workers, request: Request, progress: Callable[[int, int], None] = lambda *_: None) -> Checkup:
+    """`progress` is told how many trials are done, and how many there are."""
+    with tempfile.TemporaryDirectory(prefix="triton-mm-") as scratch:
+        folder = Path(scratch) if len(set(map(family_of, request.kernels)) - {None}) > 1 else None
+        checked = _run(workers, request, request.kernels, request.problems, folder, progress)
+        idle = [
+            name
+            for name in request.kernels
+            if all(each.result.status == "unsupported" for each in checked if each.trial.kernel == name)
+        ]
+        if idle and request.spare_problems:
+            spare = _run(workers, request, idle, request.spare_problems, None, progress)
+            ran = {each.trial.kernel for each in spare if each.result.status in ("ok", "wrong")}
+            checked = [each for each in checked if each.trial.kernel not in ran]
+            checked += [each for each in spare if each.trial.kernel in ran]
+        if workers.device.backend == "cpu":
+            _compile_for_a_gpu(workers, checked)
+        return Checkup(checked, family_distances(each.trial for each in checked if each.result.status == "ok"))
+
+
+def failures(workers: Workers, checkup: Checkup) -> list[Failure]:
+    """Each kernel's first few kinds of failure, in the suite's order, each with its smallest case."""
+    kinds: dict[str, dict[tuple[str, str | None], list[Checked]]] = {}
+    for each in checkup.checked:
+        if each.result.failed:
+            kinds.setdefault(each.trial.kernel, {}).setdefault((each.result.status, each.result.fault), []).append(each)
+    found = []
+    for groups in kinds.values():
+        # Where something was named, what could not be is most likely the same bug on a case too small to tell.
+        for cases in sorted(groups.values(), key=lambda cases: cases[0].result.fault == "unknown")[:MOST_KINDS]:
+            trial, result = shrink(workers.run, replace(cases[0].trial, save_to=None), cases[0].result)
+            found.append(Failure(cases, Checked(trial, "", result)))
+    return found
+
+
+def _run(
+    workers: Workers,
+    request: Request,
+    kernels: list[str],
+    problems: list[Problem],
+    folder: Path | None,
+    progress: Callable[[int, int], None],
+) -> list[Checked]:
+    planned, lost = [], []
+    for name in kernels:
+        try:
+            planned += workers.call(plan, request, name, problems, workers.device, timeout_s=max(workers.timeout_s, 30))
+        except KernelError as error:  # importing the file crashed, or never ended
+            trial = Trial(name, problems[0], seed=request.seed)
+            result = Result.of(trial, backend=workers.device.backend, status=error.status, message=str(error))
+            lost.append(Checked(trial, "", result))
+    if folder:
+        planned = [
+            Planned(replace(each.trial, save_to=str(folder / f"{index}.npy")), each.purpose)
+            for index, each in enumerate(planned)
+        ]
+
+    progress(0, len(planned))
+    # A kernel that hangs would cost a timeout for each of its cases, so each kernel's first goes ahead of the rest.
+    scouts = list(
+        {each.trial.kernel: each for each in reversed(planned) if registry.is_file(each.trial.kernel)}.values()
+    )
+    results = dict(zip(map(id, scouts), list(workers.run(each.trial for each in scouts)), strict=True))
+    hung = {each.trial.kernel for each in scouts if results[id(each)].status == "timeout"}
+    rest = [each for each in planned if id(each) not in results and each.trial.kernel not in hung]
+    for each, result in zip(rest, workers.run(each.trial for each in rest), strict=True):
+        results[id(each)] = result
+        progress(len(results), len(planned))
+    checked = [Checked(each.trial, each.purpose, results[id(each)]) for each in planned if id(each) in results]
+    return checked + lost
+
+
+def _compile_for_a_gpu(workers: Workers, checked: list[Checked]) -> None:
+    """The interpreter runs Python that Triton's compiler rejects, so each file that passed is compiled once too."""
+    files = {
+        each.trial.kernel
+        for each in checked
+        if family_of(each.trial.kernel) == "triton" and registry.is_file(each.trial.kernel)
+    }
+    for name in files:
+        passed = [each for each in checked if each.trial.kernel == name and each.result.status == "ok"]
+        if not passed:
+            continue
+        trial = passed[0].trial
+        try:
+            objection = workers.call(_objection, trial, workers.device)
+        except KernelError:
+            continue
+        for each in passed:
+            if objection and (each.trial.tile, each.trial.problem.dtype) == (trial.tile, trial.problem.dtype):
+                each.result = replace(each.result, **objection, bound_used=None)
+
+
+def _objection(trial: Trial, device: Device) -> dict[str, str] | None:
+    kernel = registry.load(trial.kernel)
+    try:
+        kernel.compile(trial.problem, kernel.complete_tile(trial.problem, trial.tile, device), device)
+    except LaunchError:  # host code that needs real values
+        return None
+    except KernelError as error:
+        if isinstance(error, CompileError) or "shared memory" in str(error):
+            return {
+                "status": error.status,
+                "message": f"{error}\nIt runs in the interpreter, but not on {device.arch}.",
+            }
+    return None

@@ -1,0 +1,72 @@
+"""Turns what `check` was asked into trials. It loads kernels, so it runs in a worker."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from triton_mm.checking.suite import Case, breaking_cases, cross_check_cases
+from triton_mm.device import Device
+from triton_mm.kernel import Kernel
+from triton_mm.kernels import registry
+from triton_mm.kernels.tile_names import tile_sides
+from triton_mm.problem import Problem, Tile
+from triton_mm.records import Trial
+
+
+@dataclass(frozen=True)
+class Request:
+    kernels: list[str]  # as `registry.expand` gives them
+    problems: list[Problem]  # where no shape was given, only their other fields count
+    given: frozenset[str] = frozenset()  # what the user chose: "kernel", "shape", and fields of a Problem
+    tiles: list[Tile] = field(default_factory=list)
+    spare_problems: list[Problem] = field(default_factory=list)  # for a kernel that takes none of `problems`
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Planned:
+    trial: Trial
+    purpose: str = ""
+
+
+def plan(request: Request, name: str, problems: list[Problem], device: Device) -> list[Planned]:
+    """The trials of one kernel. Cases of our own choosing are left out where the kernel says it cannot run them."""
+    kernel = registry.load(name)
+    planned: dict[tuple[Problem, str], Planned] = {}
+    for index, problem in enumerate(problems):
+        tiles = request.tiles or kernel.tiles_to_check(problem, device)
+        for rank, tile in enumerate(tiles):
+            # Every autotune config is checked, but only the first meets the whole suite.
+            brief = rank > 0 and not request.tiles
+            for case in _cases(request, kernel, problem, tile, device):
+                if not brief or "shape" in request.given or (case.essential and index < 2):
+                    options = {option: value for option, value in case.options.items() if option not in request.given}
+                    posed = replace(problem, **dict(zip("mnk", case.shape, strict=True)), **options)
+                    planned.setdefault(
+                        (posed, str(tile)), Planned(Trial(name, posed, tile, request.seed), case.purpose)
+                    )
+    every = list(planned.values())
+    if {"kernel", "shape", "dtype"} <= request.given:
+        return every
+    refusals = [_refusal(kernel, each.trial, device) for each in every]
+    if None in refusals:
+        return [each for each, refusal in zip(every, refusals, strict=True) if refusal is None]
+    # One record says why. A reason that names the dtype would not hold for the others.
+    telling = (
+        each for each, refusal in zip(every, refusals, strict=True) if each.trial.problem.dtype not in str(refusal)
+    )
+    return [next(telling, every[0])]
+
+
+def _cases(request: Request, kernel: Kernel, problem: Problem, tile: Tile, device: Device) -> Iterator[Case]:
+    on_gpu = device.backend == "gpu"
+    if "shape" in request.given:
+        return iter([Case("", problem.shape)])
+    if "kernel" not in request.given:
+        return cross_check_cases(on_gpu)
+    return breaking_cases(tile_sides(kernel.complete_tile(replace(problem, m=64, n=64, k=64), tile, device)), on_gpu)
+
+
+def _refusal(kernel: Kernel, trial: Trial, device: Device) -> str | None:
+    return kernel.refusal(trial.problem, kernel.complete_tile(trial.problem, trial.tile, device), device)
