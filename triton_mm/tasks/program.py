@@ -1,8 +1,5 @@
 """The `triton-mm` command: Invoke's parser, with messages and exit statuses that suit a tool."""
 
-import signal
-import sys
-
 from invoke.exceptions import Exit, ParseError
 from invoke.parser import ParserContext
 from invoke.program import Program
@@ -34,13 +31,6 @@ class CommandLine(Program):
             super().parse_cleanup()
         except ParseError:
             raise _usage_error(self._unknown_task(self.args.help.value)) from None
-
-    def execute(self) -> None:
-        try:
-            super().execute()
-        except KeyboardInterrupt:
-            # Invoke's own status, 1, would say that a kernel is wrong.
-            sys.exit(128 + signal.SIGINT)
 
     def print_help(self) -> None:
         print(f"Usage: {self.binary} TASK [--flag VALUE ...]")
