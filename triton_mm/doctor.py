@@ -73,7 +73,8 @@ def describe_kernel(name: str, device: Device) -> Listing:
     obstacle = _missing_compiler(kernel, device) if tiles else refusal
     tiles = tiles or _accepted_tiles(kernel, ARCHITECTURES["sm_90"])[0]
     backend = None if obstacle else device.backend
-    return Listing(name, kernel.summary, list(tiles), next(iter(tiles.values()), {}), backend, obstacle)
+    dtypes = [] if registry.is_file(name) else list(tiles)  # a user's file refuses a dtype only once it runs
+    return Listing(name, kernel.summary, dtypes, next(iter(tiles.values()), {}), backend, obstacle)
 
 
 def _accepted_tiles(kernel: Kernel, device: Device) -> tuple[dict[str, Tile], str]:

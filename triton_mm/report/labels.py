@@ -41,6 +41,11 @@ def problem_label(problem: Problem) -> str:
     return f"{shape_label(problem.shape)} {variant_label(problem)}"
 
 
+def refusal_reason(kernel: str, message: str) -> str:
+    """The message without the kernel's name, for where that stands before it already."""
+    return printable(message.removeprefix(f"{kernel} "))
+
+
 def repeat_command(result: Result) -> str:
     """The command line that runs this one trial again."""
     problem = result.problem

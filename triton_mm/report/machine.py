@@ -7,7 +7,7 @@ from rich.text import Text
 
 from triton_mm.doctor import Finding, Listing
 from triton_mm.problem import format_tile
-from triton_mm.report.labels import kernel_label, printable
+from triton_mm.report.labels import kernel_label, printable, refusal_reason
 from triton_mm.report.terminal import new_table, print_table
 
 _HEALTH_STYLES = {"ok": "blue", "limited": "yellow", "broken": "bold red"}
@@ -45,5 +45,7 @@ def print_listings(console: Console, listings: Sequence[Listing], with_tiles: bo
         cells += [format_tile(listing.tile)] * with_tiles
         table.add_row(*(Text(printable(cell)) for cell in cells), style=None if listing.backend else "dim")
     print_table(console, table)
-    for reason in dict.fromkeys(listing.message for listing in listings if listing.message):
-        console.print(Text(printable(reason), style="dim"), soft_wrap=True)
+    for listing in listings:
+        if listing.message:
+            reason = refusal_reason(listing.kernel, listing.message)
+            console.print(Text(f"{kernel_label(listing.kernel)}: {reason}", style="dim"), soft_wrap=True)

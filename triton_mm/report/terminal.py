@@ -10,7 +10,14 @@ from rich.text import Text
 
 from triton_mm.records import Result
 from triton_mm.report.columns import used_columns
-from triton_mm.report.labels import kernel_label, printable, problem_label, repeat_command, variant_label
+from triton_mm.report.labels import (
+    kernel_label,
+    printable,
+    problem_label,
+    refusal_reason,
+    repeat_command,
+    variant_label,
+)
 from triton_mm.report.selection import best, best_tiles, group_by
 
 MOST_ROWS = 60  # beyond this, only each kernel's best tile is shown
@@ -78,10 +85,10 @@ def results_table(results: Sequence[Result]) -> Table:
 def print_refusals(console: Console, results: Sequence[Result]) -> None:
     """Each distinct reason why a kernel was `unsupported`, once."""
     refused = (result for result in results if result.status == "unsupported")
-    reasons = group_by(refused, lambda result: result.message)
-    for message, group in list(reasons.items())[:MOST_MESSAGES]:
+    reasons = group_by(refused, lambda result: refusal_reason(result.kernel, result.message))
+    for reason, group in list(reasons.items())[:MOST_MESSAGES]:
         kernels = ", ".join(dict.fromkeys(kernel_label(result.kernel) for result in group))
-        console.print(Text(f"unsupported: {kernels}: {printable(message)}", style="dim"), soft_wrap=True)
+        console.print(Text(f"unsupported: {kernels}: {reason}", style="dim"), soft_wrap=True)
     _print_rest(console, len(reasons), "reasons")
 
 
