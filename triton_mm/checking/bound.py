@@ -52,13 +52,13 @@ class Tolerance:
         if any(dtype.itemsize == 1 for dtype in floats):
             summing += _FP8_ERROR
 
-        split = out in HALF_TYPES and operands == {out} and k >= _SPLIT_K_FROM
+        split = out in HALF_TYPES and operands == {out} and k >= _SPLIT_K_FROM and not product.strict
         spacing = torch.finfo(out).tiny * torch.finfo(out).eps if out.is_floating_point else 0.0
         return cls(
             accumulator,
             summing,
             splitting=3 * unit_roundoff(out) if split else 0.0,
-            storing=2 * unit_roundoff(out),
+            storing=(1 if product.strict else 2) * unit_roundoff(out),
             floor=(4 if split else 1) * spacing + 8 * max(k, 1) * torch.finfo(accumulator).tiny,
         )
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from triton_mm.checking.distance import Distance, family_distances, family_of
 from triton_mm.checking.plan import Planned, Request, plan
 from triton_mm.checking.shrink import shrink
+from triton_mm.checking.verdict import MISADDRESSING
 from triton_mm.device import Device
 from triton_mm.errors import CompileError, KernelError, LaunchError
 from triton_mm.kernels import registry
@@ -80,6 +81,8 @@ def run_checks(workers: Workers, request: Request, progress: Callable[[int, int]
             ran = {each.trial.kernel for each in spare if each.result.status in ("ok", "wrong")}
             checked = [each for each in checked if each.trial.kernel not in ran]
             checked += [each for each in spare if each.trial.kernel in ran]
+        if "dtype" not in request.given:
+            checked = _without_repeated_refusals(checked)
         if workers.device.backend == "cpu":
             _compile_for_a_gpu(workers, checked)
         return Checkup(checked, family_distances(each.trial for each in checked if each.result.status == "ok"))
@@ -93,8 +96,11 @@ def failures(workers: Workers, checkup: Checkup) -> list[Failure]:
             kinds.setdefault(each.trial.kernel, {}).setdefault((each.result.status, each.result.fault), []).append(each)
     found = []
     for groups in kinds.values():
-        # Where something was named, what could not be is most likely the same bug on a case too small to tell.
-        for cases in sorted(groups.values(), key=lambda cases: cases[0].result.fault == "unknown")[:MOST_KINDS]:
+        # Beside a cause, its symptoms and the cases too small to name would only distract.
+        faults = {fault for _, fault in groups}
+        symptoms = {"unknown"} if faults - {"unknown", "low-precision", None} else set()
+        symptoms |= {"race", "out-of-bounds-write", "out-of-bounds-read"} if faults & set(MISADDRESSING) else set()
+        for cases in [cases for (_, fault), cases in groups.items() if fault not in symptoms][:MOST_KINDS]:
             trial, result = shrink(workers.run, replace(cases[0].trial, save_to=None), cases[0].result)
             found.append(Failure(cases, Checked(trial, "", result)))
     return found
@@ -135,6 +141,13 @@ def _run(
         progress(len(results), len(planned))
     checked = [Checked(each.trial, each.purpose, results[id(each)]) for each in planned if id(each) in results]
     return checked + lost
+
+
+def _without_repeated_refusals(checked: list[Checked]) -> list[Checked]:
+    """Where a kernel declines a dtype of our choosing altogether, one record says so."""
+    taken = {(each.trial.kernel, each.result.dtype) for each in checked if each.result.status != "unsupported"}
+    first = {(each.trial.kernel, each.result.dtype): each for each in reversed(checked)}
+    return [each for each in checked if (key := (each.trial.kernel, each.result.dtype)) in taken or first[key] is each]
 
 
 def _compile_for_a_gpu(workers: Workers, checked: list[Checked]) -> None:

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import torch
 
+from triton_mm.checking.bound import HALF_TYPES
 from triton_mm.checking.compare import Comparison, compare
-from triton_mm.checking.faults.scene import Scene
-from triton_mm.checking.faults.search import name_fault
+from triton_mm.checking.faults.scene import Sample, Scene
+from triton_mm.checking.faults.search import name_fault, short_accumulator
 from triton_mm.checking.product import Product
 from triton_mm.checking.region import locate
 from triton_mm.checking.verdict import Finding, Verdict
@@ -14,10 +15,28 @@ from triton_mm.checking.verdict import Finding, Verdict
 
 def diagnose(product: Product, found: Comparison, tile: tuple[int, int] | None) -> Verdict:
     scene = _scene(product, found, tile)
-    finding = name_fault(scene)
+    sample = scene.sample()
+    finding = name_fault(scene, sample)
     if finding.fault == "unknown":
-        finding = _beneath_tf32(scene) or finding
+        finding = _beneath_tf32(scene, sample) or finding
+    return _verdict(scene, finding)
 
+
+def diagnose_within_bound(product: Product, found: Comparison, tile: tuple[int, int] | None) -> Verdict | None:
+    """The bound leaves room for cuBLAS's half-precision split-K, and a half-precision accumulator can hide in it."""
+    one_rounding = found.bound_used <= 0.5
+    if one_rounding or product.c.dtype not in HALF_TYPES or product.fused or product.slack is not None:
+        return None
+    strict = replace(product, strict=True)
+    if not (found := compare(strict, tile)).wrong:
+        return None
+    scene = _scene(strict, found, tile)
+    finding = short_accumulator(scene, scene.sample())
+    return _verdict(scene, finding) if finding else None
+
+
+def _verdict(scene: Scene, finding: Finding) -> Verdict:
+    product, found = scene.whole, scene.found
     region, where = scene.region, scene.region.words
     if (matrices := product.c.shape[:-2].numel()) > 1:
         first = ", ".join(map(str, found.first_batch))
@@ -43,22 +62,23 @@ def _scene(product: Product, found: Comparison, tile: tuple[int, int] | None) ->
     return Scene(product, found, locate(found.anywhere, found.cell, product.shape[:2], tile))
 
 
-def _beneath_tf32(scene: Scene) -> Finding | None:
+def _beneath_tf32(scene: Scene, sample: Sample) -> Finding | None:
     """tl.dot uses tf32 by default, and its noise would keep any other fault from being reproduced."""
     if scene.whole.a.dtype != torch.float32 or scene.whole.precision == "tf32":
         return None
-    lenient, tile = replace(scene.whole, precision="tf32"), scene.region.given_tile
-    found = compare(lenient, tile)
-    if not found.wrong:
-        return None
-    beneath = _scene(lenient, found, tile)
-    finding = name_fault(beneath)
+    lenient = replace(scene.whole, precision="tf32")
+    beneath = Scene(lenient, scene.found, scene.region, scene.cache)
+    remaining = beneath.measure(*sample.at)
+    if len(remaining) < 0.9 * len(sample):  # the other fault has a region of its own
+        if not (found := compare(lenient, scene.region.given_tile)).wrong:
+            return None
+        beneath = _scene(lenient, found, scene.region.given_tile)
+        remaining = beneath.sample()
+    finding = name_fault(beneath, remaining)
     if finding.fault == "unknown":
         return None
-    evidence = (
-        f"{finding.evidence}\nThat holds ({beneath.region.words}) to tf32's precision only: expect low-precision next."
-    )
-    return Finding(finding.fault, evidence, finding.hint)
+    note = f"That is so ({beneath.region.words}) to tf32's precision only: expect low-precision next."
+    return Finding(finding.fault, f"{finding.evidence}\n{note}", finding.hint)
 
 
 def _worst(scene: Scene, batched: bool) -> str:

@@ -7,13 +7,12 @@ from torch import Tensor
 from triton_mm.checking.bound import unit_roundoff
 from triton_mm.checking.buffers import bits
 from triton_mm.checking.runs import Prepared, Run, run
-from triton_mm.checking.verdict import Verdict
+from triton_mm.checking.verdict import MISADDRESSING, Verdict
 from triton_mm.checking.verify import verify_operands
 from triton_mm.kernels.tile_names import tile_sides
 
 _GPU_RERUNS = 4
 _ELEMENTS_AT_ONCE = 1 << 23
-_MISPLACING = ("wrong-stride", "transposed-c", "swapped-operands")  # faults that send stores astray
 _NO_CAUSE = (None, "unknown", "unwritten", "low-precision")
 
 _MASK_LOADS = (
@@ -48,10 +47,13 @@ def examine(prepared: Prepared, first: Run, distrust: bool) -> Verdict:
     if not first.damage:
         return verdict
     evidence = f"The kernel wrote elements {first.damage}."
-    if verdict.fault in (*_MISPLACING, "race"):
+    if verdict.fault in (*MISADDRESSING, "race"):
         hint = verdict.hint if verdict.fault != "race" or "also fit" in verdict.evidence else _MASK_STORES
         return replace(verdict, evidence=f"{verdict.evidence}\n{evidence}", hint=hint)
-    return replace(verdict, ok=False, fault="out-of-bounds-write", evidence=evidence, hint=_MASK_STORES)
+    hint = _MASK_STORES
+    if first.unstored().any():
+        hint = "stores that belong in C land outside it. Check the pitch and the offsets with which C is indexed."
+    return replace(verdict, ok=False, fault="out-of-bounds-write", evidence=evidence, hint=hint)
 
 
 def _verify(prepared: Prepared, outcome: Run) -> Verdict:
@@ -74,7 +76,7 @@ def _rerun(prepared: Prepared, first: Run, verdict: Verdict) -> Verdict:
             how = f"when the {'threads' if prepared.kernel.family == 'cuda' else 'programs'} run in another order"
             evidence = f"{changed:,} elements change {how if on_cpu else 'from one run to the next'}."
             hint = _RACE.get(prepared.kernel.family, _RACE["triton"])
-            if verdict.fault in _MISPLACING:
+            if verdict.fault in MISADDRESSING:
                 evidence, hint = f"{evidence}\nThe values also fit {verdict.fault}: {verdict.evidence}", verdict.hint
             return replace(verdict, fault="race", evidence=evidence, hint=hint)
     return verdict

@@ -36,6 +36,7 @@ class Product:
     activation: str | None = None
     scale_a: Tensor | None = None
     scale_b: Tensor | None = None
+    strict: bool = False  # whether the sum may be rounded to the dtype of C only once, and to nearest
     slack: Tensor | None = None  # error that is no fault of the kernel: the digits that a text file lacks
 
     @classmethod
@@ -52,7 +53,7 @@ class Product:
     ) -> "Product":
         """Takes tensors, arrays or nested lists, and broadcasts them as `torch.matmul` does."""
         given = {"a": a, "b": b, "c": c, "bias": bias, "scale_a": scale_a, "scale_b": scale_b}
-        tensors = {name: _as_tensor(name, x) for name, x in given.items() if x is not None or len(name) == 1}
+        tensors = {name: as_tensor(name, x) for name, x in given.items() if x is not None or len(name) == 1}
         device = next((x.device for x in tensors.values() if x.is_cuda), torch.device("cpu"))
         a, b, c = _as_batches(*(tensors.pop(name).to(device) for name in "abc"))
         if "scale_a" in tensors and tensors["scale_a"].dim() == 1:
@@ -91,7 +92,7 @@ class Product:
         return _ACTIVATE[self.activation](values) if self.activation else values
 
 
-def _as_tensor(name: str, value: Any) -> Tensor:
+def as_tensor(name: str, value: Any) -> Tensor:
     if not isinstance(value, Tensor):
         try:
             value = _from_array(np.asarray(value))

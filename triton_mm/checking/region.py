@@ -84,7 +84,7 @@ def _edge(wrong: Tensor, cell: tuple[int, int], size: tuple[int, int]) -> str | 
     """Words for a region that is the last rows, the last columns or both, around a corner that is right."""
     height, width = wrong.shape
     rows, cols = _first(wrong[:, 0]), _first(wrong[0])
-    if not rows or not cols or (rows, cols) == (height, width) or wrong[:rows, :cols].any():
+    if 2 * rows < height or 2 * cols < width or (rows, cols) == (height, width) or wrong[:rows, :cols].any():
         return None
     if any(strip.count_nonzero() < 0.8 * strip.numel() for strip in (wrong[rows:], wrong[:, cols:])):
         return None

@@ -19,6 +19,8 @@ FAULTS = (
     "race",
     "unknown",
 )
+# These can send stores astray, and so cause stray writes and races.
+MISADDRESSING = ("wrong-stride", "transposed-c", "swapped-operands")
 
 
 class Finding(Struct, frozen=True):

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from triton_mm.checking.compare import compare
-from triton_mm.checking.diagnosis import diagnose
+from triton_mm.checking.diagnosis import diagnose, diagnose_within_bound
 from triton_mm.checking.product import Product
 from triton_mm.checking.verdict import Verdict
 from triton_mm.errors import InputError
@@ -64,6 +64,8 @@ def judge_product(product: Product, tile: tuple[int, int] | None = None) -> Verd
     found = compare(product, tile)
     if found.wrong:
         return diagnose(product, found, tile)
+    if (hidden := diagnose_within_bound(product, found, tile)) is not None:
+        return hidden
     note = (
         f"the differences from float64, up to {found.largest_error:.3g}, are rounding, whatever a tight allclose "
         f"says. The worst uses {found.bound_used:.0%} of its bound."

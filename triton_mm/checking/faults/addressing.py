@@ -53,18 +53,19 @@ def slips_in_tiles(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
 
 
 def any_pitch(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
-    """Every pitch up to twice the largest size for one matrix, nearest first, as far as the cost allows."""
-    m, n, k = scene.product.shape
-    if not k:
+    """For one matrix at a time: the pitches nearest to its own, and the round ones further off."""
+    if not (k := scene.product.shape[2]):
         return
-    true = _true_orders(scene)
-    widest = 2 * max(m, n, k, *(order.pitch for order in true.values())) + 128
-    affordable = max(1 << 20, m * n * k >> 10) // k
+    true, right = _true_orders(scene), _right_route(scene)
+    reach = max(64, min(256, _TERMS_AT_ONCE // 16 // k))
     for name, order in true.items():
-        nearby = range(max(0, order.pitch - affordable), min(widest, order.pitch + affordable) + 1)
-        pitches = sorted(nearby, key=lambda pitch: abs(pitch - order.pitch))[1 : affordable + 1]
-        choices = (true | {name: _Order(order.by_columns, pitch)} for pitch in pitches if pitch or name != "C")
-        suspects = [_suspect(scene, true, orders, rivals=3 * len(pitches)) for orders in choices]
+        nearby = (order.pitch + sign * step for step in range(1, reach + 1) for sign in (-1, 1))
+        far = (*(1 << power for power in range(17)), *(int(order.pitch * factor) for factor in (0.25, 0.5, 2, 4)))
+        pitches = [pitch for pitch in dict.fromkeys([*nearby, *far]) if pitch >= (name == "C") and pitch != order.pitch]
+        suspects = []
+        for wrong in (_Order(order.by_columns, pitch) for pitch in pitches):
+            describe = partial(_describe, scene, true | {name: wrong})
+            suspects.append(_Suspect(_rerouted(right, name, wrong), describe, rivals=3 * len(pitches)))
         yield from _screen(scene, sample, suspects, probes=2)
 
 
@@ -120,14 +121,12 @@ def _right_route(scene: Scene) -> Route:
     return Route(Walk.of(scene.product.a), Walk.of(scene.product.b.mT))
 
 
-def _suspect(scene: Scene, true: dict[str, _Order], orders: dict[str, _Order], rivals: float) -> _Suspect:
-    a, b, c = (None if orders[name] == true[name] else orders[name] for name in "ABC")
-    route = Route(
-        Walk(*a.strides) if a else Walk.of(scene.product.a),
-        Walk(*b.strides[::-1]) if b else Walk(*scene.product.b.stride()[::-1]),
-        Store(c.pitch, c.by_columns) if c else Store(),
-    )
-    return _Suspect(route, partial(_describe, scene, orders), rivals)
+def _rerouted(route: Route, name: str, order: _Order) -> Route:
+    if name == "A":
+        return Route(Walk(*order.strides), route.b, route.c)
+    if name == "B":
+        return Route(route.a, Walk(*order.strides[::-1]), route.c)
+    return Route(route.a, route.b, Store(order.pitch, order.by_columns))
 
 
 def _reordered(scene: Scene) -> Iterator[_Suspect]:
@@ -139,11 +138,14 @@ def _reordered(scene: Scene) -> Iterator[_Suspect]:
         same_way = [_Order(order.by_columns, size) for size in scene.product.shape]
         options.append(list(dict.fromkeys([order, *other_way, *same_way])))
 
-    def changes(orders: tuple[_Order, ...]) -> int:
-        return sum(order != right for order, right in zip(orders, true.values(), strict=True))
-
-    for orders in sorted(itertools.product(*options), key=changes)[1:]:
-        yield _suspect(scene, true, dict(zip("ABC", orders, strict=True)), rivals=6 ** changes(orders))
+    right = _right_route(scene)
+    choices = [dict(zip("ABC", orders, strict=True)) for orders in itertools.product(*options)]
+    changes = [[name for name in "ABC" if orders[name] != true[name]] for orders in choices]
+    for changed, orders in sorted(zip(changes, choices, strict=True), key=lambda pair: len(pair[0]))[1:]:
+        route = right
+        for name in changed:
+            route = _rerouted(route, name, orders[name])
+        yield _Suspect(route, partial(_describe, scene, orders), rivals=6 ** len(changed))
 
 
 def _describe(scene: Scene, orders: dict[str, _Order]) -> Finding:

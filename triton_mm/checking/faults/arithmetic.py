@@ -115,7 +115,7 @@ def _result_through(scene: Scene, dtype: torch.dtype) -> Hypothesis:
     return Hypothesis(Finding("low-precision", evidence, hint), reproduces, 2.0 ** (24 // scene.product.c.itemsize))
 
 
-def half_accumulator(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
+def half_accumulator(scene: Scene, sample: Sample, longest_block: int = max(_BLOCKS)) -> Iterator[Hypothesis]:
     """Replays the K loop with a half-precision accumulator, for each usual block of K."""
     k = scene.product.shape[2]
     if not k or scene.tolerance.exact:
@@ -127,7 +127,7 @@ def half_accumulator(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
         # A long sum stops growing altogether, so only an error in the other direction rules it out.
         if not _is_small(scene, probe) and (probe.seen.abs() > probe.expected.abs()).double().mean() > 0.1:
             continue
-        for block in (block for block in _BLOCKS if block < k <= block * _LONGEST_CHAIN):
+        for block in (block for block in _BLOCKS if block < k <= block * _LONGEST_CHAIN and block <= longest_block):
             replay = partial(_replay, scene, dtype, block)
             every = "term" if block == 1 else f"{block} terms"
             evidence = f"C equals the sum rounded to {dtype_name(dtype)} after every {every}."

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -35,7 +36,6 @@ _LOCAL_FAMILIES: tuple[Family, ...] = (
 _NEIGHBOURHOODS = (16, 8, 4, 2)
 _MOST_PLACES = 6
 _LUCK_BITS = 7  # a false hypothesis passes less than once in 2**7 times
-_SYMPTOMS = ("unwritten", "low-precision")  # named only if nothing else is found
 
 
 @dataclass
@@ -45,8 +45,7 @@ class _Explanation:
     near: tuple[int, int] | None = None
 
 
-def name_fault(scene: Scene) -> Finding:
-    sample = scene.sample()
+def name_fault(scene: Scene, sample: Sample) -> Finding:
     if not len(sample):
         return clues.unknown(scene, sample)
     filler = blanks.find_filler(sample)
@@ -61,7 +60,7 @@ def name_fault(scene: Scene) -> Finding:
     explained, blank_count = sum(found.elements for found in explanations), int(blank.sum())
     if explanations and explained >= 2 * left_over:
         finding = _combine(explanations)
-        if finding.fault in _SYMPTOMS and blank_count:
+        if finding.fault == "low-precision" and blank_count >= max(4, len(sample) // 50):
             return _also(blanks.unwritten(scene, sample[blank]), f"Besides: {finding.evidence}")
     elif blank_count >= 9 * left_over:
         finding, blank_count = blanks.unwritten(scene, sample[blank]), 0
@@ -72,10 +71,17 @@ def name_fault(scene: Scene) -> Finding:
 
     if left_over:
         finding = _also(finding, f"That leaves {_share(left_over, sample)} of the wrong elements unexplained.")
-    if blank_count and finding.fault != "overflow" and not scene.product.activation:
+    if blank_count >= len(sample) // 50 + 1 and finding.fault != "overflow" and not scene.product.activation:
         held = blanks.contents(sample[blank])
-        finding = _also(finding, f"Another {_share(blank_count, sample)} of the wrong elements hold {held}.")
+        finding = _also(finding, f"The other {_share(blank_count, sample)} hold {held}, as if never stored.")
     return finding
+
+
+def short_accumulator(scene: Scene, sample: Sample) -> Finding | None:
+    """For errors that the bound would let pass: only a loop that rounds oftener than any split-K does is a fault."""
+    family = partial(arithmetic.half_accumulator, longest_block=32)
+    found = _first_that_holds(scene, sample, (family,)) if len(sample) else None
+    return found.finding if found else None
 
 
 def _explain(scene: Scene, pending: Sample, filler: float) -> tuple[list[_Explanation], int]:
@@ -143,11 +149,13 @@ def _covers(hypothesis: Hypothesis, sample: Sample) -> tuple[Tensor, Tensor]:
     reproduced = hypothesis.reproduces(sample)
     if hypothesis.untestable is None or reproduced.all():
         return reproduced.clone(), reproduced
-    return reproduced | hypothesis.untestable(sample), reproduced
+    # An element that could not have refuted it does not speak for it either.
+    untestable = hypothesis.untestable(sample)
+    return reproduced | untestable, reproduced & ~untestable
 
 
 def _combine(explanations: list[_Explanation]) -> Finding:
-    ranked = sorted(explanations, key=lambda found: (found.finding.fault in _SYMPTOMS, -found.elements))
+    ranked = sorted(explanations, key=lambda found: (found.finding.fault == "low-precision", -found.elements))
     main = ranked[0].finding
     sentences: dict[str, str] = {}
     several = len({found.finding.evidence for found in ranked}) > 1
