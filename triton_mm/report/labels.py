@@ -3,9 +3,11 @@
 import os
 import re
 import shlex
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
+from pathlib import Path
 from typing import get_args
 
 from triton_mm.problem import Problem, format_tile
@@ -53,7 +55,8 @@ def repeat_command(result: Result) -> str:
     flags |= {"dtype": problem.dtype, "layout": problem.layout, **_options(problem)}
     if result.tile:
         flags["tile"] = format_tile(result.tile)
-    words = ["triton-mm", "check"]
+    by_invoke = {"invoke", "inv"} & set(Path(sys.argv[0]).parts[-2:])  # its script, or `python -m invoke`
+    words = ["invoke" if by_invoke else "triton-mm", "check"]
     for name, value in flags.items():
         words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
     return printable(shlex.join(words))
