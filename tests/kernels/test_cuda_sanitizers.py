@@ -8,7 +8,6 @@ import sys
 import pytest
 import torch
 
-import reference_cuda
 from triton_mm.device import current_device
 from triton_mm.kernels import registry
 from triton_mm.operands import empty_operands
@@ -29,7 +28,7 @@ void matmul(const float* a, const float* b, float* c, int m, int n, int k) { ker
 
 def sanitize(tool, names):
     # Without torch's pool every tensor is an allocation of its own, and the sanitizer sees its ends.
-    environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "PYTHONPATH": str(reference_cuda.FOLDER.parent)}
+    environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable, __file__, *names]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
