@@ -76,32 +76,38 @@ __global__ void __launch_bounds__(THREADS) mma_kernel(Matrix a, Matrix b, Matrix
     const unsigned steps = ceil_div(a.width, BLOCK_K);
     float sums[WARP_M / 16][WARP_N / 2] = {};
 
+    // Steps past the end copy zeros. With no branch in the loop, the compiler can weave the copies between the products.
     const auto start_copy = [&](unsigned step) {
-        if (step < steps) {
-            Stage& stage = stages[step % NUM_STAGES];
-            stage.a.start_copy(a, origin.row, step * BLOCK_K);
-            if (B_TRANSPOSED) {
-                stage.b.start_copy(b.transposed(), origin.col, step * BLOCK_K);
-            } else {
-                stage.b.start_copy(b, step * BLOCK_K, origin.col);
-            }
+        Stage& stage = stages[step % NUM_STAGES];
+        stage.a.start_copy(a, origin.row, step * BLOCK_K);
+        if (B_TRANSPOSED) {
+            stage.b.start_copy(b.transposed(), origin.col, step * BLOCK_K);
+        } else {
+            stage.b.start_copy(b, step * BLOCK_K, origin.col);
         }
         commit_copies();
     };
-
-    for (int step = 0; step < NUM_STAGES - 1; step++) start_copy(step);
-    for (unsigned step = 0; step < steps; step++) {
+    const auto wait_for_step = [] {
         wait_for_copies<NUM_STAGES - 2>();
         __syncthreads();
+    };
+
+    // Fragments are double-buffered too: each set is loaded while the one before it is multiplied.
+    constexpr int SETS = BLOCK_K / 16;
+    Fragments fragments[2];
+    for (int step = 0; step < NUM_STAGES - 1; step++) start_copy(step);
+    wait_for_step();
+    fragments[0].load(stages[0], row, col, 0);
+    for (unsigned step = 0; step < steps; step++) {
 #pragma unroll
-        for (int k = 0; k < BLOCK_K; k += 16) {
-            Fragments fragments;
-            fragments.load(stages[step % NUM_STAGES], row, col, k);
-            fragments.multiply_into(sums);
-            // After the first products, so that the tensor cores work while the addresses are computed.
-            if (k == 0) start_copy(step + NUM_STAGES - 1);
+        for (int next = 1; next <= SETS; next++) {
+            if (next == SETS) wait_for_step();
+            fragments[next % 2].load(stages[(step + next / SETS) % NUM_STAGES], row, col, next % SETS * 16);
+            if (next == 1) start_copy(step + NUM_STAGES - 1);
+            fragments[(next - 1) % 2].multiply_into(sums);
         }
     }
+    wait_for_copies<0>();
 #pragma unroll
     for (int i = 0; i < WARP_M / 16; i++) store_sums(c, origin.row + row + 16 * i, origin.col + col, sums[i]);
 }
