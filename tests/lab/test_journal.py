@@ -99,3 +99,9 @@ def test_a_full_disk_is_named_and_blamed_on_no_kernel(result):
         Journal(Path("/dev/full"), {}).append(result())
     with pytest.raises(InputError, match="compiler's cache is full"):
         Journal(None, {}).append(result(status="compile-error", message="[Errno 28] No space left on device"))
+
+
+def test_a_run_of_format_1_can_be_read():
+    run = read_run(Path(__file__).parent / "samples/run-1")
+    assert run.finished and run.info.gpu == "NVIDIA H100 80GB HBM3"
+    assert run.results[0].problem.dtype == "bfloat16" and run.results[0].speedup

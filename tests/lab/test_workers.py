@@ -71,7 +71,6 @@ def test_leaving_early_stops_the_trial_in_flight(moody):
     with Pool(CPU, timeout_s=600, cores=1) as pool:
         results = pool.run(trials)
         assert next(results).status == "ok"
-        results.close()
         assert [result.status for result in pool.run(trials[:1])] == ["ok"]
 
 

@@ -93,3 +93,8 @@ def test_a_failed_write_leaves_the_old_table(entry, monkeypatch):
     with pytest.raises(InputError, match="disk is full"):
         table.store(CARD.name, [replace(entry, tile={})])
     assert table.lookup(PROBLEM, CARD) == ("triton.tiled", TILE)
+
+
+def test_a_table_of_format_1_can_be_read():
+    [[entry]] = table.read(Path(__file__).parent / "tuned-1.json").gpus.values()
+    assert entry.kernel.startswith("triton.") and entry.problem.dtype == "bfloat16" and entry.tile["block_m"]

@@ -109,9 +109,9 @@ def _search_space(kernel: Kernel, problem: Problem, device: Device) -> list[Tile
     # Where the default names fewer parameters, it leaves the choice to a user's own autotuner, and is no candidate.
     if all(tile.keys() == default.keys() for tile in space):
         space.insert(0, default)
-    # What matmul runs now goes first, so that even a short search does not replace it with something slower.
+    # With what matmul runs now among them, the search cannot replace it with something slower.
     if table.contest(kernel.name) == "triton.*" and (present := jobs.incumbent(problem, device)).kernel == kernel.name:
-        space.insert(0, present.tile)
+        space.append(present.tile)
     return space
 
 

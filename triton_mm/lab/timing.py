@@ -24,7 +24,8 @@ from triton_mm.errors import InputError
 from triton_mm.kernel import Launch
 from triton_mm.operands import Operands
 
-_TURN_US = 1500  # long enough that starting a graph, about 5 µs, does not show
+_GRAPH_START_US = 5
+_TURN_US = 1500  # long enough that starting a graph does not show
 _MOST_CALLS = 256  # in one turn; capturing costs host time for each
 _L2_MULTIPLE = 3  # L2 does not evict strictly in order, so merely exceeding it is not enough
 _WARM_SHARE = 0.25
@@ -89,8 +90,9 @@ class Track:
         once, product = graphed or (lambda: launch(self.operands), self._run_plainly(launch))
         if inspect:
             inspect(product)
-        estimate_us = self._play([Entrant(once, 1, 0, bool(graphed))], rounds=1)[0][0]
-        calls = min(math.ceil(_TURN_US / max(estimate_us, 1)), _MOST_CALLS)
+        [[once_us]] = self._play([Entrant(once, 1, 0, bool(graphed))], rounds=1)
+        estimate_us = max(once_us - _GRAPH_START_US, 2)
+        calls = min(math.ceil(_TURN_US / estimate_us), _MOST_CALLS)
         sets = [self._sets[call % len(self._sets)] for call in range(calls)]
         if not graphed:
             return Entrant(lambda: _call_each(launch, sets), calls, estimate_us, graphed=False)

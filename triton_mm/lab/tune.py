@@ -8,7 +8,7 @@ import itertools
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from triton_mm.errors import InputError, KernelError
 from triton_mm.lab import jobs
 from triton_mm.lab.journal import Journal, open_journal
 from triton_mm.lab.plan import Plan, make_plan
-from triton_mm.lab.runs import Key, key
+from triton_mm.lab.runs import key
 from triton_mm.lab.spec import Spec
 from triton_mm.lab.sweep import RACE_S, Observer, results_of, run_missing
 from triton_mm.lab.workers import Pool
@@ -60,7 +60,8 @@ def tune(
             observer.begin(plan, results_of(plan.trials, journal))
             for problem, group in itertools.groupby(plan.trials, lambda trial: trial.problem):
                 trials = list(group)
-                for result in _screen(pool, plan, trials, journal, budget_s):
+                incumbent = pool.call(jobs.incumbent, problem, pool.device)
+                for result in _screen(pool, plan, trials, incumbent, journal, budget_s):
                     observer.result(result)
                 results = {key(result): result for result in results_of(trials, journal)}
                 winners = []
@@ -70,8 +71,8 @@ def tune(
                         if result.status == "ok":
                             winners.append(result)
                 for winner in winners:
-                    if table.contest(winner.kernel) == "triton.*" and (loss := _loss(pool, winner, results)):
-                        observer.note(loss)
+                    if table.contest(winner.kernel) == "triton.*" and key(incumbent) not in results:
+                        _warn_if_slower(pool, winner, incumbent, observer)
                 table.store(pool.device.name, [_entry(winner, plan) for winner in winners], observer.note)
                 yield Search(problem, len(trials), list(results.values()), ranked(winners))
 
@@ -110,15 +111,21 @@ def _speed(results: list[Result]) -> Callable[[Result], float]:
     return lambda result: 1 / (result.time_us or 1)
 
 
-def _screen(pool: Pool, plan: Plan, trials: list[Trial], journal: Journal, budget_s: float | None) -> Iterator[Result]:
+def _screen(
+    pool: Pool, plan: Plan, trials: list[Trial], incumbent: Trial, journal: Journal, budget_s: float | None
+) -> Iterator[Result]:
+    """However short the budget, it finds a right tile, and tries what `matmul` runs now if that is a candidate."""
     began = time.monotonic()
     found = bool(ranked(results_of(trials, journal)))
+    order = sorted(search_order(trials), key=lambda trial: key(trial) != key(incumbent))
 
     def enough() -> bool:
-        # The finals take about a second of the budget. However short it is, the search finds one right tile.
-        return found and budget_s is not None and time.monotonic() - began > max(budget_s - 1, budget_s / 2)
+        owed = key(order[0]) == key(incumbent) and key(incumbent) not in journal.done
+        # The finals take about a second of the budget.
+        spent = budget_s is not None and time.monotonic() - began > max(budget_s - 1, budget_s / 2)
+        return found and spent and not owed
 
-    for result in run_missing(pool, plan, search_order(trials), journal, _SCREEN_S, enough):
+    for result in run_missing(pool, plan, order, journal, _SCREEN_S, enough):
         found = found or result.status == "ok"
         yield result
 
@@ -157,19 +164,14 @@ def _race_alone(pool: Pool, result: Result) -> Result:
     return replace(final, kernel=result.kernel, tile=result.tile, name=result.name)
 
 
-def _loss(pool: Pool, winner: Result, tried: Container[Key]) -> str | None:
-    """A warning, if the search left out what `matmul` has run so far, and that is faster than the winner."""
-    incumbent = pool.call(jobs.incumbent, winner.problem, pool.device)
-    if key(incumbent) in tried:
-        return None
+def _warn_if_slower(pool: Pool, winner: Result, incumbent: Trial, observer: Observer) -> None:
     [(_, before)] = pool.as_completed([incumbent], RACE_S)
-    if not (before.speedup and winner.speedup) or before.speedup < 1.03 * winner.speedup:
-        return None
-    shape = "x".join(map(str, winner.shape))
-    return (
-        f"warning: on {shape}, matmul has run {before.kernel} at {before.speedup:.2f}× torch, "
-        f"and will now run this search's winner at {winner.speedup:.2f}×. Tune with no --kernel or tiles to undo that."
-    )
+    if before.speedup and winner.speedup and before.speedup > 1.03 * winner.speedup:
+        observer.note(
+            f"warning: on {'x'.join(map(str, winner.shape))}, matmul has run {before.kernel} at {before.speedup:.2f}× "
+            f"torch, and will now run this search's winner at {winner.speedup:.2f}×. "
+            "Tune with no --kernel and no tiles to undo that."
+        )
 
 
 def _trial(result: Result) -> Trial:

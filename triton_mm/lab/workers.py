@@ -5,13 +5,12 @@ core runs trials. The parent itself needs neither torch nor a CUDA context.
 """
 
 import contextlib
-import heapq
 import os
 import queue
 import re
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Self, TypeVar
 
 import msgspec
@@ -20,6 +19,7 @@ from triton_mm.device import Device
 from triton_mm.errors import InputError, KernelError
 from triton_mm.lab import forkserver, jobs
 from triton_mm.lab.process import Worker
+from triton_mm.lab.schedule import Lane, Schedule
 from triton_mm.lab.spec import DEFAULT_TIMEOUT_S
 from triton_mm.records import Result, Trial
 
@@ -28,29 +28,6 @@ T = TypeVar("T")
 _COMPILE_LIMIT_S = 900  # compiling does not count towards a trial's time, but a compiler can loop for ever too
 _MOST_CPU_RUNNERS = 8
 _COMPILER = re.compile("/triton/(compiler|backends|runtime/build)|cpp_extension|importlib")  # in a stack
-
-
-class _Lane:
-    """A place for one worker, filled again whenever its worker dies."""
-
-    def __init__(self, device: Device | None) -> None:
-        self.device = device  # None: it only compiles
-        self.busy = False
-        self._worker: Worker | None = None
-
-    def worker(self) -> Worker:
-        if self._worker is None or not self._worker.alive:
-            self._worker = Worker()
-            self._worker.call(jobs.move_in, self.device)
-        return self._worker
-
-    def interrupt(self) -> None:
-        if self._worker:
-            self._worker.interrupt()
-
-    def close(self) -> None:
-        if self._worker:
-            self._worker.close()
 
 
 class Pool:
@@ -66,14 +43,16 @@ class Pool:
         self.timeout_s = timeout_s
         self._cores = cores or len(os.sched_getaffinity(0))
         self._wanted = device
-        self._runners: list[_Lane] = []
-        self._compilers: list[_Lane] = []
+        self._runners: list[Lane] = []
+        self._compilers: list[Lane] = []
         self._devices: list[Device] = []
+        self._schedule: Schedule | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._halt()
         lanes = [*self._runners, *self._compilers]
         for lane in lanes:
             lane.interrupt()
@@ -94,6 +73,7 @@ class Pool:
         """Runs a module's function in the first device's worker, between runs. It may raise `Crashed` or `TimedOut`."""
         if not self._devices:
             self._open()
+        self._halt()
         return self._runners[0].worker().call(function, *arguments, timeout_s=timeout_s)
 
     def run(self, trials: Iterable[Trial]) -> Iterator[Result]:
@@ -113,37 +93,37 @@ class Pool:
 
         With `race_s`, a trial that is right on a GPU then races torch for that long.
         """
-        schedule = _Schedule(len(trials), compiled=self.device.backend == "cpu", enough=enough)
+        self._halt()
+        schedule = self._schedule = Schedule(len(trials), compiled=self.device.backend == "cpu", enough=enough)
         outcomes: queue.SimpleQueue[tuple[int, Result] | BaseException | None] = queue.SimpleQueue()
 
-        def compile_ahead(lane: _Lane) -> None:
+        def compile_ahead(lane: Lane) -> None:
             while (index := schedule.next_to_compile(lane)) is not None:
                 # Whatever goes wrong here does so again when the trial runs, and is reported then.
                 with contextlib.suppress(KernelError, InputError):
                     self._patiently(lane.worker(), jobs.compile_trial, trials[index], self.device)
-                schedule.compiled(lane, index)
+                if schedule.finish(lane):
+                    schedule.compiled(index)
 
-        def run_trials(lane: _Lane) -> None:
+        def run_trials(lane: Lane) -> None:
             with contextlib.suppress(KernelError):
                 lane.worker().call(jobs.warm_up, timeout_s=_COMPILE_LIMIT_S)
             while (index := schedule.next_to_run(lane)) is not None:
                 result = self._run_one(lane, trials[index], race_s)
-                lane.busy = False
-                outcomes.put((index, result))
+                if schedule.finish(lane):
+                    outcomes.put((index, result))
             outcomes.put(None)
 
-        def guarded(work: Callable[[_Lane], None], lane: _Lane) -> None:
+        def guarded(work: Callable[[Lane], None], lane: Lane) -> None:
             try:
                 work(lane)
             except BaseException as error:
                 outcomes.put(error)
 
         runners, compilers = self._runners[: len(trials)], self._compilers[: len(trials)]
-        threads = {lane: threading.Thread(target=guarded, args=(run_trials, lane), daemon=True) for lane in runners}
-        for lane in compilers:
-            threads[lane] = threading.Thread(target=guarded, args=(compile_ahead, lane), daemon=True)
-        for thread in threads.values():
-            thread.start()
+        for work, lanes in ((run_trials, runners), (compile_ahead, compilers)):
+            for lane in lanes:
+                schedule.start(partial(guarded, work, lane))
         try:
             for _ in runners:
                 while (outcome := outcomes.get()) is not None:
@@ -151,19 +131,15 @@ class Pool:
                         raise outcome
                     yield outcome
         finally:
-            schedule.stop()
-            for lane, thread in threads.items():
-                cut_short = lane.busy
-                while thread.is_alive():
-                    if cut_short:
-                        lane.interrupt()
-                    thread.join(0.05)
-                if cut_short:
-                    lane.close()
-                lane.busy = False
+            schedule.halt()
+
+    def _halt(self) -> None:
+        """Ends a run whose results the caller has stopped reading."""
+        if self._schedule:
+            self._schedule.halt()
 
     def _open(self) -> None:
-        first = _Lane(self._wanted or Device("", "unknown", 0, 0, 0, 0))
+        first = Lane(self._wanted or Device("", "unknown", 0, 0, 0, 0))
         self._runners = [first]
         try:
             self._devices = first.worker().call(jobs.find_devices, self._wanted)
@@ -171,12 +147,12 @@ class Pool:
         except KernelError as error:
             raise InputError(f"no worker process can run here: {error}") from None
         if self.device.backend == "gpu":
-            self._runners += [_Lane(device) for device in self._devices[1:]]
-            self._compilers = [_Lane(None) for _ in range(max(1, self._cores - len(self._runners)))]
+            self._runners += [Lane(device) for device in self._devices[1:]]
+            self._compilers = [Lane(None) for _ in range(max(1, self._cores - len(self._runners)))]
         else:
-            self._runners += [_Lane(self.device) for _ in range(min(self._cores, _MOST_CPU_RUNNERS) - 1)]
+            self._runners += [Lane(self.device) for _ in range(min(self._cores, _MOST_CPU_RUNNERS) - 1)]
 
-    def _run_one(self, lane: _Lane, trial: Trial, race_s: float | None) -> Result:
+    def _run_one(self, lane: Lane, trial: Trial, race_s: float | None) -> Result:
         assert lane.device
         tile = trial.tile
         try:
@@ -235,43 +211,3 @@ def _is_sound(worker: Worker, last: Result) -> bool:
     except KernelError:
         return False
     return True
-
-
-class _Schedule:
-    """Hands out trials by index: first to a compiler, then to a runner, the earliest first."""
-
-    def __init__(self, count: int, compiled: bool, enough: Callable[[], bool]) -> None:
-        self._uncompiled = iter(range(0 if compiled else count))
-        self._ready = list(range(count if compiled else 0))
-        self._unstarted = count
-        self._enough = enough
-        self._stopped = False
-        self._changed = threading.Condition()
-
-    def next_to_compile(self, lane: _Lane) -> int | None:
-        with self._changed:
-            index = None if self._stopped else next(self._uncompiled, None)
-            lane.busy = index is not None
-            return index
-
-    def compiled(self, lane: _Lane, index: int) -> None:
-        with self._changed:
-            lane.busy = self._stopped  # if so, its worker may have been interrupted
-            heapq.heappush(self._ready, index)
-            self._changed.notify_all()
-
-    def next_to_run(self, lane: _Lane) -> int | None:
-        with self._changed:
-            while self._unstarted and not self._stopped and not self._enough():
-                if self._ready:
-                    self._unstarted -= 1
-                    lane.busy = True
-                    self._changed.notify_all()
-                    return heapq.heappop(self._ready)
-                self._changed.wait(0.2)
-            return None
-
-    def stop(self) -> None:
-        with self._changed:
-            self._stopped = True
-            self._changed.notify_all()
