@@ -84,7 +84,7 @@ def test_the_heat_map_marks_the_winner_and_names_failed_cells(gpu_report, open_p
 def test_each_failure_comes_with_its_command(gpu_report, open_page):
     commands = open_page(gpu_report / "report.html").locator("#failures code").all_text_contents()
     assert len(commands) == 2
-    assert commands[0].endswith("--shape 512x512x512 --dtype bfloat16 --layout nn --tile block_m=128:block_n=128")
+    assert commands[1].endswith("--shape 512x512x512 --dtype bfloat16 --layout nn --tile block_m=128:block_n=128")
 
 
 def test_the_table_sorts_by_value_and_filters(gpu_report, open_page):

@@ -6,6 +6,7 @@ from matplotlib.text import Text
 from triton_mm.records import Result
 from triton_mm.report import plot_errors, plot_roofline, plot_sizes, plot_speedups, plot_tiles
 from triton_mm.report.plotting import kernel_styles, plot_style
+from triton_mm.report.selection import with_baseline
 from triton_mm.report.tile_grid import tile_grids
 
 
@@ -48,9 +49,15 @@ def test_the_overlap_check_sees_a_planted_overlap():
 
 def test_cublas_is_drawn_from_the_speedups_where_it_has_no_rows():
     results = [timed((n, n, n), tflops, speedup) for n, tflops, speedup in ((512, 100, 0.5), (1024, 600, 1.5))]
-    (family,) = plot_sizes.size_families(results)
+    (family,) = plot_sizes.size_families(with_baseline(results))
     ours, cublas = plot_sizes.plot_sizes(*family, kernel_styles(["auto"])).axes[0].lines
     assert list(ours.get_ydata()) == [100, 600] and list(cublas.get_ydata()) == [200, 400]
+
+
+def test_a_lone_misaligned_size_stands_off_the_line():
+    results = [timed((n, n, n), n) for n in (512, 1023, 1024, 2048)]
+    stray, line = plot_sizes.plot_sizes("", "M", results, kernel_styles(["auto"])).axes[0].lines
+    assert list(stray.get_xdata()) == [1023] and list(line.get_xdata()) == [512, 1024, 2048]
 
 
 def test_a_sweep_along_one_dimension_is_a_family_and_unrelated_shapes_are_none():

@@ -7,6 +7,7 @@ from triton_mm.records import to_json
 from triton_mm.report.exports import escape_markdown, to_csv, to_markdown
 from triton_mm.report.labels import printable, tally
 from triton_mm.report.page import render_page
+from triton_mm.report.plotting import shorten
 from triton_mm.report.sections import draw_sections, name_plots
 from triton_mm.runtime.files import writing
 
@@ -15,16 +16,18 @@ def write_report(run: Run, title: str, folder: Path) -> list[Path]:
     """Returns the files, report.html first."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    sections = draw_sections(run.results, run.info.bandwidth_gbs and run.info.bandwidth_gbs / 1000)
+    # The folder has them in the order in which they happened to compile.
+    results = sorted(run.results, key=lambda result: (result.dtype, result.shape, result.layout, result.kernel))
+    sections = draw_sections(results, run.info.bandwidth_gbs and run.info.bandwidth_gbs / 1000)
     title = printable(f"{title} on {run.info.gpu or 'the CPU'}")
     notes, facts = _notes(run), _facts(run)
 
-    preamble = [f"# {escape_markdown(title)}", f"{tally(run.results)}.", *map(escape_markdown, notes)]
+    preamble = [f"# {escape_markdown(title)}", f"{tally(results)}.", *map(escape_markdown, notes)]
     method = "".join(f"- {name}: {escape_markdown(value)}\n" for name, value in facts.items())
     files = {
-        "report.html": render_page(title, notes, facts, run.results, sections).encode(errors="replace"),
-        "results.csv": to_csv(run.results).encode(),
-        "results.md": "\n\n".join([*preamble, f"{to_markdown(run.results)}\n{method}"]).encode(errors="replace"),
+        "report.html": render_page(title, notes, facts, results, sections).encode(errors="replace"),
+        "results.csv": to_csv(results).encode(),
+        "results.md": "\n\n".join([*preamble, f"{to_markdown(results)}\n{method}"]).encode(errors="replace"),
     }
     for name, plot in name_plots(sections).items():
         files |= {f"{name}.png": plot.png, f"{name}.svg": plot.svg}
@@ -51,7 +54,7 @@ def _facts(run: Run) -> dict[str, str]:
         "Commit": info.commit,
         "Started": info.started,
         "Task": info.task,
-        "Spec": "\n".join(f"{key} = {to_json(value)[:400]}" for key, value in info.spec.items() if value),
+        "Spec": "\n".join(f"{key} = {shorten(to_json(value), 240)}" for key, value in info.spec.items() if value),
         "Method": METHOD if any(result.time_us for result in run.results) else "Each result is judged against float64.",
     }
     return {name: printable(value) for name, value in facts.items() if value}

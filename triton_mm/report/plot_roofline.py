@@ -5,7 +5,6 @@ from matplotlib.artist import Artist
 from triton_mm.records import Result
 from triton_mm.report.labels import figure as spell
 from triton_mm.report.plotting import (
-    BASELINE,
     GREY,
     Plot,
     Style,
@@ -15,7 +14,7 @@ from triton_mm.report.plotting import (
     new_figure,
     series_name,
 )
-from triton_mm.report.selection import group_by
+from triton_mm.report.selection import BASELINE, group_by
 
 
 def plot_roofline(title: str, timed: list[Result], card_tb_s: float | None, styles: dict[str, Style]) -> Plot:

@@ -5,12 +5,10 @@ from statistics import median
 
 from matplotlib.artist import Artist
 from matplotlib.ticker import MaxNLocator
-from msgspec.structs import replace
 
 from triton_mm.records import Result
 from triton_mm.report.labels import variant_label
 from triton_mm.report.plotting import (
-    BASELINE,
     Plot,
     Style,
     add_legend,
@@ -19,7 +17,7 @@ from triton_mm.report.plotting import (
     new_figure,
     series_name,
 )
-from triton_mm.report.selection import group_by
+from triton_mm.report.selection import BASELINE, group_by
 
 # Fewer sizes than this along one dimension are a coincidence among workloads, not a sweep.
 _FEWEST_SIZES = 4
@@ -40,13 +38,19 @@ def size_families(timed: Sequence[Result]) -> Iterator[tuple[str, str, list[Resu
 def plot_sizes(title: str, growing: str, results: list[Result], styles: dict[str, Style]) -> Plot:
     axis = "MNK".index(growing[0])
     lines = group_by(sorted(results, key=lambda result: result.shape[axis]), lambda result: result.kernel)
-    if BASELINE not in lines and (baseline := _implied_baseline(results)):
-        lines[BASELINE] = baseline
+    # A few misaligned sizes would cut notches into every line, so they stand alone.
+    few_misaligned = 0 < sum(not result.problem.aligned for result in results) < len(results) / 3
 
     figure = new_figure(4.6)
     axes = figure.add_subplot(xlabel=growing, ylabel="TFLOP/s")
     legend: list[tuple[Artist, str]] = []
     for kernel, line in lines.items():
+        if few_misaligned:
+            strays = [result for result in line if not result.problem.aligned]
+            line = [result for result in line if result.problem.aligned]
+            places = [result.shape[axis] for result in strays], [result.tflops or 0 for result in strays]
+            axes.plot(*places, linestyle="", markerfacecolor="none", **styles[kernel])
+            axes.set_title("points off the lines are misaligned sizes", loc="right")
         sizes = [result.shape[axis] for result in line]
         speeds = [result.tflops or 0 for result in line]
         margins = [speed * (result.spread or 0) / 2 for speed, result in zip(speeds, line, strict=True)]
@@ -74,12 +78,3 @@ def _by_other_dimensions(results: list[Result], dimension: str) -> dict[str, lis
         )
 
     return group_by(results, others)
-
-
-def _implied_baseline(results: list[Result]) -> list[Result]:
-    """Each trial is timed beside torch, so its speed-up gives torch's speed where the sweep has no row for it."""
-    shapes = group_by((result for result in results if result.speedup), lambda result: result.shape)
-    return [
-        replace(group[0], spread=None, tflops=median((each.tflops or 0) / (each.speedup or 1) for each in group))
-        for _, group in sorted(shapes.items())
-    ]

@@ -8,8 +8,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from triton_mm.records import Result
 from triton_mm.report.labels import kernel_label, printable, shape_label, variant_label
-from triton_mm.report.plotting import BASELINE, BLUE, INK, VERMILION, Plot, finish, new_figure, series_name, shorten
-from triton_mm.report.selection import group_by
+from triton_mm.report.plotting import BLUE, INK, VERMILION, Plot, finish, new_figure, series_name, shorten
+from triton_mm.report.selection import BASELINE, group_by
 
 MOST_BARS = 60
 _MOST_MIXED_BARS = 24  # up to here, all kernels share one plot

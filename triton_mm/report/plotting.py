@@ -16,12 +16,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from triton_mm.report.labels import kernel_label
+from triton_mm.report.selection import BASELINE
 
 # Okabe and Ito's palette, less its yellow, which is faint on white.
 BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
 INK, GREY = "#1f2328", "#6e7781"
 
-BASELINE = "torch"
 WIDTH = 9.0  # inches
 
 Style = dict[str, Any]
@@ -73,7 +73,7 @@ def finish(figure: Figure, title: str) -> Plot:
 
 def kernel_styles(kernels: Iterable[str]) -> dict[str, Style]:
     """A colour and a marker for each kernel, so that neither alone has to tell them apart."""
-    others = dict.fromkeys(kernel for kernel in kernels if kernel != BASELINE)
+    others = sorted(set(kernels) - {BASELINE})
     looks = zip(others, cycle((BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY)), cycle("osD^vP*"))
     styles = {kernel: {"color": color, "marker": marker} for kernel, color, marker in looks}
     return styles | {BASELINE: {"color": INK, "marker": "x"}}

@@ -13,7 +13,7 @@ from triton_mm.report.plot_sizes import plot_sizes, size_families
 from triton_mm.report.plot_speedups import MOST_BARS, plot_speedups, speedup_groups
 from triton_mm.report.plot_tiles import plot_tiles
 from triton_mm.report.plotting import Plot, kernel_styles, plot_style
-from triton_mm.report.selection import best_tiles, group_by
+from triton_mm.report.selection import best_tiles, group_by, with_baseline
 from triton_mm.report.tile_grid import TileGrid, tile_grids
 
 # Drawing time goes mostly into text, so it is counted in labels. Each section gets about three seconds' worth.
@@ -32,7 +32,7 @@ class Section:
 
 
 def draw_sections(results: Sequence[Result], card_tb_s: float | None) -> list[Section]:
-    timed = [result for result in best_tiles(results) if result.status == "ok" and result.tflops]
+    timed = with_baseline([result for result in best_tiles(results) if result.status == "ok" and result.tflops])
     judged = [result for result in results if result.bound_used is not None]
     styles = kernel_styles(result.kernel for result in timed)
     sizes, speedups, grids = list(size_families(timed)), list(speedup_groups(timed)), tile_grids(results)

@@ -2,9 +2,14 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable
+from statistics import median
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from triton_mm.records import Result
+
+BASELINE = "torch"
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -25,3 +30,13 @@ def best(results: Iterable[Result]) -> Result:
 def best_tiles(results: Iterable[Result]) -> list[Result]:
     """One result for each kernel and problem."""
     return [best(group) for group in group_by(results, lambda result: (result.problem, result.kernel)).values()]
+
+
+def with_baseline(timed: list[Result]) -> list[Result]:
+    """Adds torch to the problems with no row for it. Each trial raced torch, so its speed-up gives torch's speed."""
+    implied = []
+    for group in group_by(timed, lambda result: result.problem).values():
+        speeds = [result.tflops / result.speedup for result in group if result.tflops and result.speedup]
+        if speeds and all(result.kernel != BASELINE for result in group):
+            implied.append(replace(group[0], kernel=BASELINE, tflops=median(speeds), spread=None))
+    return timed + implied
