@@ -59,9 +59,10 @@ def _bars(answer: Launching, width: int) -> Block:
     }
     digits = len(f"{max(sizes.values()):,}")
     labels = in_columns([(name, f"{size:{digits + 1},} bytes", f"({_rounded(size)})") for name, size in sizes.items()])
-    scale = (min(width, 78) - len(labels[0]) - 2) / max(sizes.values())
+    label_width = max(map(len, labels)) + 2
+    scale = max(min(width, 78) - label_width, 1) / max(sizes.values())
     styles = (BAD if answer.oversized.failed else GOOD, GOOD, GOOD)
     return [
-        Text.assemble(label, "  ", ("█" * round(size * scale) or "▏", style))
+        Text.assemble(label.ljust(label_width), ("█" * round(size * scale) or "▏", style))
         for label, size, style in zip(labels, sizes.values(), styles, strict=True)
     ]

@@ -15,7 +15,7 @@ from triton_mm.report.tile_words import common_decimals, counted, exact, program
 from triton_mm.trace.difference import aligned
 from triton_mm.trace.tile import PrintedTile, Trace
 
-MOST_STEPS = 1000
+MOST_STEPS = 300
 _WHOLE_ROWS, _ELIDED_ROWS = 16, 6
 _SIGN_WIDTH = 5
 _ALWAYS_WHOLE = 4

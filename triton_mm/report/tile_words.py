@@ -67,7 +67,8 @@ def verdict(comparison: Comparison) -> str:
         if not comparison.tiles:
             return f"{first} and {second} print no tile under the same name, so nothing was compared."
         how = "exactly" if comparison.exact else "to within rounding"
-        return f"{first} and {second} agree {how} on {counted(comparison.tiles, 'tile')}."
+        but = f", but for {counted(comparison.lost, 'element')} whose line was lost" if comparison.lost else ""
+        return f"{first} and {second} agree {how} on {counted(comparison.tiles, 'tile')}{but}."
     one, other = difference.first, difference.second
     tile = one or other
     assert tile is not None

@@ -31,6 +31,7 @@ class Comparison(Struct, frozen=True):
     tiles: int  # how many pairs agree before the difference, or in all
     exact: bool  # whether those are equal
     difference: Difference | None = None
+    lost: int = 0  # elements that could not be compared
 
 
 def aligned(trace: Trace) -> dict[Key, PrintedTile]:
@@ -57,7 +58,8 @@ def compare(first: Trace, second: Trace, problem: Problem, fill: str | float) ->
             if not gap <= (allowed := rounding.allowed(one, other, at, size)):
                 return Comparison(kernels, count, exact, Difference(one, other, at, allowed))
             exact = False
-    return Comparison(kernels, len(keys), exact)
+    lost = sum(max(ours[key].missing, theirs[key].missing) for key in keys)
+    return Comparison(kernels, len(keys), exact, lost=lost)
 
 
 def marked(trace: Trace, comparisons: list[Comparison]) -> Trace:

@@ -18,8 +18,8 @@ MOST_CELLS = 1 << 20  # Triton's own limit on a tensor: a larger index is damage
 
 Index = tuple[int, ...]
 
-_ELEMENT = re.compile(r"pid \((\d+, \d+, \d+)\) idx \(([\d, ]*)\)(.*:(?: \(operand \d+\))?) (\S+)\s*")
-_ARRAY = re.compile(r"\((\d+, \d+, \d+)\) (.*?:)  (\[.*)", re.DOTALL)
+_HEADING = re.compile(r"\d{1,10}, \d{1,10}, \d{1,10}\).*:(?: \(operand \d+\))?")
+_ARRAY = re.compile(r"\((\d{1,10}, \d{1,10}, \d{1,10})\) (.*?:)  (\[.*)", re.DOTALL)
 _TOKEN = re.compile(r"[\[\]]|[^\s\[\]]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _WORDS: dict[str, Number] = {"True": 1, "False": 0, "(nil)": 0}
@@ -63,27 +63,29 @@ def scan(lines: Iterable[str]) -> Printed:
     """Reads each line once and keeps only its numbers."""
     printed = Printed()
     arrays = _ArrayReader(printed)
-    known: dict[tuple[str, str, int], Elements] = {}
+    # Nearly every line has the pid and label of an earlier one. Looking those up is faster than matching them.
+    known: dict[tuple[str, str], Elements] = {}
     for line in lines:
         if "\x1b" in line:
             line = _COLOUR.sub("", line)
         # From the right, because a line that was cut short has the next one glued to it.
-        start = line.rfind("pid (")
-        match = _ELEMENT.fullmatch(line, start) if start >= 0 else None
-        if match is None:
-            if not arrays.read(line) and start >= 0 and ") idx" in line:
-                printed.damaged += 1
+        _, opening, rest = line.rpartition("pid (")
+        pid, found, rest = rest.partition(") idx (")
+        if not (opening and found):
+            arrays.read(line)
             continue
-        pid, position, label, text = match.groups()
-        index, value = _parse_index(position), _parse_number(text)
+        position, _, rest = rest.partition(")")
+        label, _, text = rest.rstrip().rpartition(" ")
+        index, value, elements = _parse_index(position), _parse_number(text), known.get((pid, label))
         if index is None or value is None:
             printed.damaged += 1
             continue
-        elements = known.get((pid, label, len(index)))
-        if elements is None:
-            elements = printed.elements.setdefault(_source(pid, label, len(index)), Elements())
-            elements.least_shape = tuple(_least_side(part) for part in position.split(", ") if part)
-            known[pid, label, len(index)] = elements
+        if elements is None or len(elements.least_shape) != len(index):
+            if not _HEADING.fullmatch(f"{pid}){label}"):
+                printed.damaged += 1
+                continue
+            fresh = Elements(least_shape=tuple(map(_least_side, position.split(", ") if index else ())))
+            elements = known[pid, label] = printed.elements.setdefault(_source(pid, label, len(index)), fresh)
         if line[-1] != "\n" and _may_be_cut(text, index, value, elements):
             printed.damaged += 1
             continue
@@ -105,27 +107,27 @@ class _ArrayReader:
         self._launch = 0
         self._pids: set[str] = set()
 
-    def read(self, line: str) -> bool:
-        """Whether the line starts an array or goes on with one."""
+    def read(self, line: str) -> None:
+        """Takes a line that starts an array or goes on with one, and passes over any other."""
         if match := _ARRAY.search(line) if ":  [" in line else None:
             self.close(cut=True)
             self._open(match[1], match[2])
             line = match[3]
         elif self._array is None:
-            return False
+            return
         tokens = _TOKEN.findall(line)
         if tokens and not line.endswith("\n") and tokens[-1] != "]":
             tokens.pop()  # it may have lost digits
         if self._continues(tokens) and (match or line[:1].isspace()):
             self._take(tokens)
-            return True
-        return False
 
     def close(self, cut: bool) -> None:
         array, self._array = self._array, None
         if array is None:
             return
-        if not array.cells:
+        # Rows carry no index, so if one is lost from the middle, the place of the others is unknown.
+        lacks_a_row = not cut and not array.elided and len(array.cells).bit_count() != 1
+        if lacks_a_row or not array.cells:
             self._printed.damaged += 1
             return
         array.cut = cut
@@ -174,18 +176,20 @@ def _source(pid: str, label: str, rank: int) -> Source:
 @lru_cache(maxsize=1 << 16)
 def _parse_index(text: str) -> Index | None:
     try:
-        index = tuple(map(int, text.split(","))) if text.strip() else ()
+        index = tuple(map(int, text.split(", "))) if text.strip() else ()
     except ValueError:
         return None
-    return index if math.prod(part + 1 for part in index) <= MOST_CELLS else None
+    return index if min(index, default=0) >= 0 and math.prod(part + 1 for part in index) <= MOST_CELLS else None
 
 
 def _least_side(field: str) -> int:
-    return 10 ** (len(field) - 1) + 1 if len(field) > 1 else 1
+    return 10 ** (len(field) - 1) + 1 if 1 < len(field) <= 7 else 1
 
 
 def _parse_number(text: str) -> Number | None:
     try:
+        if "." in text:
+            return float(text)
         if text.startswith("0x"):
             return int(text, 16)
         if text.lstrip("-").isdigit():

@@ -57,7 +57,7 @@ def _from_elements(kernel: str, source: Source, lines: Elements, shape: Index) -
     if size > MOST_CELLS:
         return [], ["left out, because its indices fit no tensor that Triton allows."]
     numbers = {index: cell_number(index, shape) or 0 for index in set(lines.indices)}
-    cells = [numbers[index] for index in lines.indices]
+    cells = list(map(numbers.__getitem__, lines.indices))
     steps = separate(cells, lines.values, size)
     if not steps.tiles:
         remark = (
@@ -74,7 +74,10 @@ def _from_elements(kernel: str, source: Source, lines: Elements, shape: Index) -
             "launches that print the same values cannot be told apart from each other, or from more than four warps."
         )
     if steps.uneven or any(tile.missing for tile in tiles):
-        remarks.append("lines are missing, so whole steps may be too. Steps count from the first one in the log.")
+        remarks.append(
+            "lines are missing, so whole steps may be too. Steps count from the first one in the log, and lines near "
+            "a gap are placed by their neighbours."
+        )
     return tiles, remarks
 
 

@@ -10,11 +10,12 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby
 
 from triton_mm.trace.tile import Number
 
-USUAL_THREADS = 128  # Triton's default of four warps
+WARP = 32
+USUAL_THREADS = 4 * WARP  # Triton's default
 # A warp gives 32 lines in a row from one step. Shuffled lines stay with a step for three at the most, on average.
 LEAST_MEAN_RUN = 6
 
@@ -37,20 +38,27 @@ def separate(cells: list[int], values: list[Number], size: int) -> Steps:
     for line, cell in enumerate(cells):
         lines_of[cell].append(line)
     if len(counts) == len(lines_of):
-        return Steps([dict(counts.keys())], max(counts.values()), uneven=len(set(counts.values())) > 1)
+        uneven = len(set(counts.values())) > 1
+        return Steps([dict(counts.keys())], max(counts.values()), uneven)
 
     copies = _copies(counts.values(), size)
-    uneven = any(count % copies for count in counts.values())
+    uneven = any(count % copies for count in set(counts.values()))
     counted = {cell: _count_off([values[line] for line in lines], copies) for cell, lines in lines_of.items()}
     total = max((max(steps) + 1 for steps in counted.values() if steps), default=0)
     whole = {cell: steps for cell, steps in counted.items() if steps and max(steps) + 1 == total}
 
     # Where a cell holds one value in two steps, its values are certain, but not which copy came from which step.
-    repeating = {cell for (cell, _), count in counts.items() if count > copies > 1}
+    repeating = {cell for (cell, _), count in counts.items() if count > copies} if copies > 1 else set()
     anchors = {cell: steps for cell, steps in whole.items() if cell not in repeating} or whole
-    step_at = dict(sorted(pair for cell in anchors for pair in zip(lines_of[cell], anchors[cell], strict=True)))
+    upcoming = {cell: iter(steps) for cell, steps in anchors.items()}
+    step_at = {line: next(upcoming[cell]) for line, cell in enumerate(cells) if cell in upcoming}
     grouped_by_cell = len(lines_of) > 1 and sum(1 for _ in groupby(cells)) == len(lines_of)  # as `sort` leaves them
-    if total < 2 or grouped_by_cell or not _in_order(step_at, anchors, copies):
+    if (
+        total < 2
+        or grouped_by_cell
+        or _cut_at_both_ends(whole, lines_of, size)
+        or not _in_order(step_at, anchors, copies)
+    ):
         return Steps([], copies, uneven)
 
     tiles: list[dict[int, Number]] = [{} for _ in range(total)]
@@ -75,7 +83,7 @@ def _copies(counts: Iterable[int], size: int) -> int:
     likeliest = max(
         (count for count in sorted(frequency) if count.bit_count() == 1), key=frequency.__getitem__, default=1
     )
-    return likeliest if size < 32 or frequency[likeliest] >= 0.6 * lines else 1
+    return likeliest if size < WARP or frequency[likeliest] >= 0.6 * lines else 1
 
 
 def _count_off(values: list[Number], copies: int) -> list[int] | None:
@@ -85,10 +93,24 @@ def _count_off(values: list[Number], copies: int) -> list[int] | None:
     counts = Counter(values)
     if max(counts.values()) <= copies:
         rank = {value: step for step, value in enumerate(counts)}
-        return [rank[value] for value in values]
+        # Warps that are out of step can make a late value the first in a log that is cut. Then the ends disagree.
+        return [rank[value] for value in values] if [*dict.fromkeys(reversed(values))][::-1] == [*rank] else None
     if all(len(set(values[start : start + copies])) == 1 for start in range(0, len(values), copies)):
         return [line // copies for line in range(len(values))]
     return None
+
+
+def _cut_at_both_ends(whole: dict[int, list[int]], lines_of: dict[int, list[int]], size: int) -> bool:
+    """Whether the last cells have the step before the log began, and the first cells the one after it ended.
+
+    Both then have equally many values, and counting them off would join halves of two steps.
+    """
+    first, last = min(whole), max(whole)
+    if not (lines_of[last][0] < lines_of[first][0] and lines_of[last][-1] < lines_of[first][-1]):
+        return False
+    # Where a warp holds only a little of the tile, the last warp may simply have been ahead throughout.
+    whole_warps = sum(map(len, lines_of.values())) % WARP == 0
+    return not (whole_warps and WARP < size <= 4 * USUAL_THREADS)
 
 
 def _in_order(step_at: dict[int, int], anchors: dict[int, list[int]], copies: int) -> bool:
@@ -114,27 +136,27 @@ class _Neighbours:
 
     def __init__(self, step_at: dict[int, int], head_is_whole: bool, tail_is_whole: bool) -> None:
         self._lines, self._steps = list(step_at), list(step_at.values())
-        self._lockstep = all(first <= second for first, second in pairwise(self._steps))
+        self._lockstep = self._steps == sorted(self._steps)
         # A step opens with its first cell and closes with its last. If one of them lacks a step, the cut is there.
         self._cut_at_end = head_is_whole and not tail_is_whole
         self._cut_at_start = tail_is_whole and not head_is_whole
 
     def place(self, lines: list[int], values: list[Number], copies: int) -> list[tuple[int, Number]]:
-        """A cell's value in each step in which its lines agree on one."""
+        """A cell's value in each step, or nothing if its lines contradict each other."""
         votes: dict[int, list[Number]] = defaultdict(list)
         for line, value in zip(lines, values, strict=True):
             if (step := self._step(line)) is not None:
                 votes[step].append(value)
-        if any(len(cast) > copies for cast in votes.values()):
+        if any(len(cast) > copies or len(set(cast)) > 1 for cast in votes.values()):
             return []
-        return [(step, cast[0]) for step, cast in votes.items() if len(set(cast)) == 1]
+        return [(step, cast[0]) for step, cast in votes.items()]
 
     def _step(self, line: int) -> int | None:
         after = bisect(self._lines, line)
         before = after - 1
         has_before, has_after = before >= 0, after < len(self._lines)
         if has_before and has_after and self._steps[before] == self._steps[after]:
-            same_warp = self._lines[after] - self._lines[before] < 32
+            same_warp = self._lines[after] - self._lines[before] < WARP
             return self._steps[before] if self._lockstep or same_warp else None
         if not self._lockstep:
             return None

@@ -14,7 +14,8 @@ import math
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 
 from triton_mm.trace.lines import MOST_CELLS, Index, Printed, Source
@@ -22,8 +23,15 @@ from triton_mm.trace.tile import Number, PrintedTile, cell_number, to_rows
 
 _LABEL = re.compile(r"tile<(?:place|(?P<shape>[\dx]*),(?P<dtype>\w+)(?P<masked>,masked)?)> ?(?P<name>.*)")
 _PAYLOAD, _MASKED, _HIGH, _STEP_SHIFT, _STEP_BITS = (1 << 32) - 1, 1 << 32, 1 << 33, 36, 28
+_PLACE_FIELDS = 4
 
-Words = dict[Index, set[int]]
+
+@dataclass
+class _Words:
+    """One tile's words by cell. None stands for a cell that came with two different ones."""
+
+    low: dict[Index, int | None] = field(default_factory=dict)
+    high: dict[Index, int | None] = field(default_factory=dict)
 
 
 def _signed(bits: int, width: int) -> int:
@@ -32,8 +40,7 @@ def _signed(bits: int, width: int) -> int:
 
 
 def _float(code: str, bits: int) -> float:
-    size = struct.calcsize(code)
-    value: float = struct.unpack(f"<{code}", bits.to_bytes(8, "little")[:size])[0]
+    value: float = struct.unpack_from(code, bits.to_bytes(8, "little"))[0]
     return value
 
 
@@ -47,11 +54,11 @@ def _e4m3(bits: int) -> float:
 
 # Triton's name -> torch's name, and how to read the bits.
 _DTYPES: dict[str, tuple[str, Callable[[int], Number]]] = {
-    "fp64": ("float64", partial(_float, "d")),
-    "fp32": ("float32", partial(_float, "f")),
-    "fp16": ("float16", partial(_float, "e")),
-    "bf16": ("bfloat16", lambda bits: _float("f", bits << 16)),
-    "fp8e5": ("float8_e5m2", lambda bits: _float("e", bits << 8)),
+    "fp64": ("float64", partial(_float, "<d")),
+    "fp32": ("float32", partial(_float, "<f")),
+    "fp16": ("float16", partial(_float, "<e")),
+    "bf16": ("bfloat16", lambda bits: _float("<f", bits << 16)),
+    "fp8e5": ("float8_e5m2", lambda bits: _float("<e", bits << 8)),
     "fp8e4nv": ("float8_e4m3fn", _e4m3),
     "int1": ("bool", lambda bits: bits & 1),
     **{f"int{width}": (f"int{width}", partial(_signed, width=width)) for width in (8, 16, 32, 64)},
@@ -69,7 +76,7 @@ def is_tagged(source: Source) -> bool:
 def decode(printed: Printed, kernel: str) -> tuple[list[PrintedTile], dict[Index, Index], list[str]]:
     """The tiles, under their pids; the row and column that each pid gave for itself; and notes."""
     places: dict[tuple[Index, str, int], list[int | None]] = {}
-    found: list[tuple[Index, re.Match[str], int, Words]] = []
+    found: list[tuple[Index, re.Match[str], int, _Words]] = []
     for source, pairs in _sources(printed):
         label = _LABEL.fullmatch(source.label)
         assert label is not None
@@ -77,7 +84,7 @@ def decode(printed: Printed, kernel: str) -> tuple[list[PrintedTile], dict[Index
             if label["dtype"]:
                 found.append((source.pid, label, step, words))
             else:
-                fields = (_only(words.get((field,), ())) for field in range(4))
+                fields = (words.low.get((number,)) for number in range(_PLACE_FIELDS))
                 places[source.pid, label["name"], step] = [
                     None if word is None else _signed(word, 32) for word in fields
                 ]
@@ -88,10 +95,10 @@ def decode(printed: Printed, kernel: str) -> tuple[list[PrintedTile], dict[Index
             programs[pid] = (row, col)
     tiles, clashes = [], set()
     for pid, label, step, words in found:
-        _, _, top, left = places.get((pid, label["name"], step), [None] * 4)
+        _, _, top, left = places.get((pid, label["name"], step), [None] * _PLACE_FIELDS)
         origin = None if top is None or left is None or top < 0 else (top, left)
         tiles.append(_tile(kernel, pid, step, origin, label, words))
-        if any(len({word & _HIGH for word in cell}) < len(cell) for cell in words.values()):
+        if None in words.low.values() or None in words.high.values():
             clashes.add(label["name"])
     notes = [
         f'"{name}": a program printed it more than once in one step, with other values, which are left out. '
@@ -107,27 +114,33 @@ def _sources(printed: Printed) -> Iterator[tuple[Source, Iterable[tuple[Index, N
             yield source, zip(elements.indices, elements.values, strict=True)
     for source, arrays in printed.arrays.items():
         if is_tagged(source):
-            yield source, (pair for array in arrays if not array.elided for pair in array.cells.items())
+            label = _LABEL.fullmatch(source.label)
+            size = math.prod(_shape(label)) if label and label["dtype"] else _PLACE_FIELDS
+            sound = (array for array in arrays if not array.elided and (array.cut or len(array.cells) == size))
+            yield source, (pair for array in sound for pair in array.cells.items())
 
 
-def _by_step(pairs: Iterable[tuple[Index, Number]]) -> dict[int, Words]:
-    steps: dict[int, Words] = defaultdict(lambda: defaultdict(set))
+def _by_step(pairs: Iterable[tuple[Index, Number]]) -> dict[int, _Words]:
+    steps: dict[int, _Words] = defaultdict(_Words)
     for index, word in pairs:
         if isinstance(word, int):
-            steps[_signed(word >> _STEP_SHIFT, _STEP_BITS)][index].add(word)
-    return steps
+            words = steps[word >> _STEP_SHIFT]
+            half = words.high if word & _HIGH else words.low
+            if half.setdefault(index, word) != word:
+                half[index] = None
+    return {_signed(step, _STEP_BITS): words for step, words in steps.items()}
 
 
 def _tile(
-    kernel: str, pid: Index, step: int, origin: tuple[int, int] | None, label: re.Match[str], words: Words
+    kernel: str, pid: Index, step: int, origin: tuple[int, int] | None, label: re.Match[str], words: _Words
 ) -> PrintedTile:
     shape = _shape(label)
     dtype, read = _DTYPES[label["dtype"]]
     values: dict[int, Number] = {}
     masked = set()
-    for index, cell in words.items():
-        low = _only([word for word in cell if not word & _HIGH])
-        high = _only([word for word in cell if word & _HIGH]) if dtype.endswith("64") else 0
+    wide = dtype.endswith("64")
+    for index, low in words.low.items():
+        high = words.high.get(index) if wide else 0
         position = cell_number(index, shape)
         if low is not None and high is not None and position is not None:
             values[position] = read((high & _PAYLOAD) << 32 | low & _PAYLOAD)
@@ -135,7 +148,7 @@ def _tile(
                 masked.add(position)
     rows = to_rows(values, shape)
     width = len(rows[0])
-    mask = [[row * width + col not in masked for col in range(width)] for row in range(len(rows))]
+    mask = ([row * width + col not in masked for col in range(width)] for row in range(len(rows)))
     return PrintedTile(
         kernel=kernel,
         program=pid,
@@ -144,14 +157,10 @@ def _tile(
         values=rows,
         missing=math.prod(shape) - len(values),
         origin=origin,
-        mask=mask if label["masked"] else None,
+        mask=list(mask) if label["masked"] else None,
         dtype=dtype,
     )
 
 
 def _shape(label: re.Match[str]) -> Index:
     return tuple(int(side) for side in label["shape"].split("x") if side)
-
-
-def _only(words: Collection[int]) -> int | None:
-    return next(iter(words)) if len(words) == 1 else None

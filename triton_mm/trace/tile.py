@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from msgspec import Struct
@@ -62,6 +63,7 @@ def by_step(tiles: list[PrintedTile]) -> dict[tuple[tuple[int, ...], int | None]
     return {key: list(group) for key, group in itertools.groupby(ordered, lambda tile: (tile.program, tile.step))}
 
 
+@lru_cache(maxsize=1 << 16)
 def cell_number(index: tuple[int, ...], shape: tuple[int, ...]) -> int | None:
     """An element's place in row order, or None if it lies outside the shape."""
     number = 0
@@ -75,4 +77,4 @@ def cell_number(index: tuple[int, ...], shape: tuple[int, ...]) -> int | None:
 def to_rows(cells: Mapping[int, Cell], shape: tuple[int, ...]) -> list[list[Cell | None]]:
     """Lays out cells that are numbered in row order. All axes but the last are stacked as rows."""
     width = shape[-1] if shape else 1
-    return [[cells.get(start + col) for col in range(width)] for start in range(0, math.prod(shape), width)]
+    return [list(map(cells.get, range(start, start + width))) for start in range(0, math.prod(shape), width)]
