@@ -7,7 +7,6 @@ import sysconfig
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -18,12 +17,14 @@ from msgspec import Struct
 from reference_cuda import MissingTool, toolchain
 from reference_cuda.build import cache_folder
 from triton_mm import __version__
+from triton_mm.checking.sanitize import find_sanitizer
 from triton_mm.checking.trial import run_trial
 from triton_mm.device import ARCHITECTURES, Device, gpu
 from triton_mm.errors import InputError, Unsupported
 from triton_mm.kernel import Kernel
 from triton_mm.kernels import registry
 from triton_mm.kernels.gluon_status import gluon_failure
+from triton_mm.lab.profiling import find_ncu
 from triton_mm.problem import OPERAND_DTYPES, Problem, Tile
 from triton_mm.records import Trial
 from triton_mm.runtime import table
@@ -59,8 +60,8 @@ def examine(device: Device) -> Iterator[Finding]:
     yield _try_kernel("Triton", "triton.tiled", "in Triton's interpreter", device)
     yield _try_kernel("CUDA C", "cuda.shared", "through the CPU header", device)
     yield _gluon(device)
-    yield _locate("profile", "limited", lambda: _toolkit_program("ncu", "Nsight Compute"))
-    yield _locate("check --sanitize", "limited", lambda: _toolkit_program("compute-sanitizer", "the CUDA toolkit"))
+    yield _locate("profile", "limited", find_ncu)
+    yield _locate("check --sanitize", "limited", lambda: find_sanitizer(device))
     yield _tuned_table(device)
 
 
@@ -100,7 +101,7 @@ def _missing_compiler(kernel: Kernel, device: Device) -> str:
 def _locate(subject: str, if_missing: Health, find: Callable[[], object]) -> Finding:
     try:
         return Finding(subject, "ok", str(find()))
-    except MissingTool as error:
+    except (MissingTool, InputError) as error:
         return Finding(subject, if_missing, str(error))
 
 
@@ -137,13 +138,6 @@ def _writable_cache() -> Path:
     except OSError as error:
         raise MissingTool(f"cannot write {folder}: {error.strerror}. Point TRITON_MM_CACHE elsewhere.") from None
     return folder
-
-
-def _toolkit_program(name: str, source: str) -> str:
-    with suppress(MissingTool):
-        if path := shutil.which(name) or shutil.which(name, path=toolchain.cuda_home() / "bin"):
-            return path
-    raise MissingTool(f"{name} was not found. Install {source}, and put {name} on PATH.")
 
 
 def _try_kernel(subject: str, kernel: str, on_the_cpu: str, device: Device) -> Finding:
