@@ -22,9 +22,10 @@ from triton_mm.problem import parse_tile
 from triton_mm.records import Result
 from triton_mm.report.labels import kernel_label, printable, problem_label, tally
 from triton_mm.report.selection import best_tiles, group_by
-from triton_mm.report.terminal import print_results
+from triton_mm.report.terminal import print_failures, print_refusals, print_results, print_table, results_table
 from triton_mm.tasks.common import parse_count, print_json, split, stderr, stdout, task
 
+_MOST_ROWS = 300  # nobody reads more, and laying out 10,000 takes longer than running them
 _QUIET_S = 5  # between lines of progress in a log
 _SECONDS_HELP = f"How long each kernel races torch on each problem. The default is {RACE_S}."
 _LIST_FLAGS = {"kernel": "kernels", "shape": "shapes", "dtype": "dtypes", "layout": "layouts"}
@@ -170,12 +171,23 @@ def _run(name: str, spec: Spec, out: Path | None, tile: str, seconds: str, json:
         results = run_sweep(spec, out, observer, tiles=tiles, race_s=race_s, task=name)
     console = stderr if json else stdout
     if not json:
-        print_results(console, results)
+        _print_results(results)
     nothing_ran = all(result.status == "unsupported" for result in results)
     ending = ": nothing could run." if nothing_ran else f'. The run is in "{out}".' if out else "."
     for line in (*_mean_speedups(results), tally(results) + ending):
         console.print(printable(line), soft_wrap=True)
     return int(nothing_ran or any(result.failed for result in results))
+
+
+def _print_results(results: list[Result]) -> None:
+    rows = best_tiles(results)
+    if len(rows) <= _MOST_ROWS:
+        print_results(stdout, results)
+        return
+    print_table(stdout, results_table(rows[:_MOST_ROWS]))
+    stdout.print(f"... and {len(rows) - _MOST_ROWS:,} more rows: --json and `report` give them all.")
+    print_refusals(stdout, results)
+    print_failures(stdout, results)
 
 
 def _mean_speedups(results: list[Result]) -> Iterator[str]:
