@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import torch
 
+from triton_mm import verify
+
 DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -200,3 +202,19 @@ PLANTERS = (
     low_precision,
     overflow,
 )
+
+
+def plant(planter, seed):
+    """None where the fault changes nothing that C's dtype can hold: no element is two roundings from the product."""
+    planted = planter(seed)
+    if not planted.c.is_floating_point():
+        return planted
+    exact = planted.a.double() @ planted.b.double()
+    near = (planted.c - exact).abs() <= 2 * torch.finfo(planted.c.dtype).eps * exact.abs()
+    return None if near.all() else planted
+
+
+def outcome(planted):
+    """One of named, unknown, misnamed and passed."""
+    fault = verify(planted.a, planted.b, planted.c, tile=planted.tile).fault
+    return {planted.fault: "named", "unknown": "unknown", None: "passed"}.get(fault, "misnamed")

@@ -18,7 +18,7 @@ _WALK = 2  # partial sums stay within |R| + _WALK · Q
 _STEEPEST_ACTIVATION = 1.13  # gelu's largest slope
 _TF32_ERROR = 2.0**-9  # two operands, each cut to 10 bits
 _FP8_ERROR = 2.0**-8  # 14 bits are kept for up to 128 terms
-_SPLIT_K_FROM = 256  # cuBLAS splits no shallower product
+_SPLIT_K_ABOVE = 32  # one step of the shallowest kernel cannot be split
 
 
 def unit_roundoff(dtype: torch.dtype) -> float:
@@ -52,12 +52,12 @@ class Tolerance:
         if any(dtype.itemsize == 1 for dtype in floats):
             summing += _FP8_ERROR
 
-        split = out in HALF_TYPES and operands == {out} and k >= _SPLIT_K_FROM and not product.strict
+        split = out in HALF_TYPES and operands == {out} and k > _SPLIT_K_ABOVE and not product.strict
         spacing = torch.finfo(out).tiny * torch.finfo(out).eps if out.is_floating_point else 0.0
         return cls(
             accumulator,
             summing,
-            splitting=3 * unit_roundoff(out) if split else 0.0,
+            splitting=4 * unit_roundoff(out) if split else 0.0,
             storing=(1 if product.strict else 2) * unit_roundoff(out),
             floor=(4 if split else 1) * spacing + 8 * max(k, 1) * torch.finfo(accumulator).tiny,
         )

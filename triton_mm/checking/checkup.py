@@ -80,7 +80,7 @@ def run_checks(workers: Workers, request: Request, progress: Callable[[int, int]
             spare = _run(workers, request, idle, request.spare_problems, None, progress)
             ran = {each.trial.kernel for each in spare if each.result.status in ("ok", "wrong")}
             checked = [each for each in checked if each.trial.kernel not in ran]
-            checked += [each for each in spare if each.trial.kernel in ran]
+            checked += [each for each in spare if each.trial.kernel in ran and each.result.status != "unsupported"]
         if "dtype" not in request.given:
             checked = _without_repeated_refusals(checked)
         if workers.device.backend == "cpu":

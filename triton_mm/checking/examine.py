@@ -39,11 +39,8 @@ def examine(prepared: Prepared, first: Run, distrust: bool) -> Verdict:
     first = Run(first.c.clone(), first.damage, first.began_as_poison)
     verdict = _rerun(prepared, first, verdict)
     if not verdict.ok and verdict.fault != "race":
-        verdict = (
-            _stray_reads(prepared, first, verdict)
-            or _reads_c(prepared, first, verdict)
-            or _stored(prepared, first, verdict)
-        )
+        causes = (find(prepared, first, verdict) for find in (_stray_reads, _reads_c, _stored))
+        verdict = next(cause for cause in causes if cause is not None)
     if not first.damage:
         return verdict
     evidence = f"The kernel wrote elements {first.damage}."

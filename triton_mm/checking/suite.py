@@ -14,7 +14,7 @@ VALUES = {
 
 _USUAL_SIDE = 32  # for a kernel that does not tell its tile
 _LONG = 256  # beyond any tile
-_DEEP = 248  # as deep as K goes before the bound allows for cuBLAS's half-precision split-K
+_DEEP = 32  # steps of K, over which a short accumulator's errors build up
 
 
 class Case(NamedTuple):
@@ -55,9 +55,8 @@ def breaking_cases(sides: Sides, on_gpu: bool) -> Iterator[Case]:
         yield Case(f"layout {layout}", wide, {"layout": layout})
     yield Case("views with padded rows", wide, {"view": "sliced"})
     yield Case("views one element into their buffers", wide, {"view": "offset"})
-    deep = max(_DEEP // k, 2) * k
-    yield Case("values that expose a short accumulator", (m, n, deep), {"values": "positive"})
-    yield Case("values that overflow float16 on the way", (m, n, max(deep // k // 2, 1) * 2 * k), {"values": "large"})
+    yield Case("values that expose a short accumulator", (m, n, _DEEP * k), {"values": "positive"})
+    yield Case("values that overflow float16 on the way", (m, n, 4 * k), {"values": "large"})
     if on_gpu:
         yield Case("enough programs to race", (1024, 1280, 1536))
 

@@ -115,8 +115,11 @@ def _result_through(scene: Scene, dtype: torch.dtype) -> Hypothesis:
     return Hypothesis(Finding("low-precision", evidence, hint), reproduces, 2.0 ** (24 // scene.product.c.itemsize))
 
 
-def half_accumulator(scene: Scene, sample: Sample, longest_block: int = max(_BLOCKS)) -> Iterator[Hypothesis]:
-    """Replays the K loop with a half-precision accumulator, for each usual block of K."""
+def half_accumulator(scene: Scene, sample: Sample, hidden: bool = False) -> Iterator[Hypothesis]:
+    """Replays the K loop with a half-precision accumulator, for each usual block of K.
+
+    Errors that are `hidden` within the bound count only for a loop that rounds oftener than any split-K does.
+    """
     k = scene.product.shape[2]
     if not k or scene.tolerance.exact:
         return
@@ -127,7 +130,11 @@ def half_accumulator(scene: Scene, sample: Sample, longest_block: int = max(_BLO
         # A long sum stops growing altogether, so only an error in the other direction rules it out.
         if not _is_small(scene, probe) and (probe.seen.abs() > probe.expected.abs()).double().mean() > 0.1:
             continue
-        for block in (block for block in _BLOCKS if block < k <= block * _LONGEST_CHAIN and block <= longest_block):
+        for block in (
+            block
+            for block in _BLOCKS
+            if block < k <= block * _LONGEST_CHAIN and (not hidden or block <= min(32, k // 4))
+        ):
             replay = partial(_replay, scene, dtype, block)
             every = "term" if block == 1 else f"{block} terms"
             evidence = f"C equals the sum rounded to {dtype_name(dtype)} after every {every}."
@@ -146,6 +153,31 @@ def _replay(scene: Scene, dtype: torch.dtype, block: int, sample: Sample) -> Ten
     for step in steps:
         total += step
     return scene.matches(sample, total.view(2, -1).double().to(sample.seen.device)).any(0)
+
+
+def unpromoted_fp8(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
+    """Replays Hopper's fp8 tensor cores: 32 terms and the sum so far, each cut to 14 bits below the largest."""
+    if scene.product.a.itemsize > 1 or not scene.product.a.is_floating_point() or scene.product.shape[2] <= 128:
+        return
+
+    def cut(values: Tensor, largest: Tensor) -> Tensor:
+        unit = torch.ldexp(torch.ones_like(largest), torch.frexp(largest).exponent - 14)
+        return (values / unit).trunc_() * unit
+
+    def reproduces(sample: Sample) -> Tensor:
+        total = torch.zeros(len(sample), 1, dtype=torch.float64)
+        for step in sample.terms.cpu().split(32, 1):
+            addends = torch.cat([total, step], 1)
+            total = cut(addends, addends.abs().amax(1, keepdim=True)).sum(1, keepdim=True)
+            total = cut(total, total)
+        return scene.matches(sample, total[:, 0].to(sample.seen.device))
+
+    finding = Finding(
+        "low-precision",
+        "C equals the sum kept to the 14 bits of fp8 tensor cores through all of K.",
+        "move the sum to float32 every 128 terms: tl.dot(..., max_num_imprecise_acc=128), or use_fast_accum=False.",
+    )
+    yield Hypothesis(finding, reproduces, share=0.9)
 
 
 def _is_small(scene: Scene, sample: Sample) -> bool:

@@ -35,8 +35,8 @@ def _clue(scene: Scene, sample: Sample) -> tuple[str, str]:
             return f"C equals the result without {left_out}.", f"apply {left_out} to the accumulator before the store."
 
     factor, offset = float((seen / expected).nanmedian()), float((seen - expected).median())
-    if equals(expected * factor, 1 + abs(factor)):
-        return f"C is {factor:.6g} times the product.", "look for a stray factor, such as BLAS's alpha."
+    if abs(factor - 1) > 1e-3 and equals(expected * factor, 1 + abs(factor)):
+        return f"C is {factor:.4g} times the product.", "look for a stray factor, such as BLAS's alpha."
     if equals(expected + offset, 2):
         return f"C is the product plus {offset:.6g}.", "the accumulator, or a C that is added to, does not start at 0."
     if product.a.shape == product.b.shape == product.c.shape and equals(

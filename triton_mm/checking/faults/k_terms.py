@@ -72,7 +72,13 @@ def _equations(scene: Scene, sample: Sample) -> tuple[Tensor, Tensor]:
 
 
 def _is_plausible(terms: Tensor, residual: Tensor, times: Tensor) -> bool:
-    return bool((terms @ (times - 1).double() - residual).abs().median() < 4)
+    misfit = terms @ (times - 1).double() - residual
+    if not misfit.abs().median() < 4:
+        return False
+    # Where all terms have one sign, any C that is a little small looks short of a few. Then a plain factor fits better.
+    sums = terms.sum(1)
+    misfit_of_factor = sums * (sums @ residual / (sums @ sums)) - residual
+    return len(residual) < 8 or not misfit.norm() > 1.5 * misfit_of_factor.norm() + 1e-6 * residual.norm()
 
 
 def _best_at_an_end(_: Tensor, prefixes: Tensor, target: Tensor) -> list[tuple[int, int]]:

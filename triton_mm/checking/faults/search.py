@@ -18,6 +18,7 @@ Family = Callable[[Scene, Sample], Iterator[Hypothesis]]
 _FAMILIES: tuple[Family, ...] = (
     arithmetic.overflow,
     arithmetic.short_operands,
+    arithmetic.unpromoted_fp8,
     k_terms.one_range,
     addressing.usual_mistakes,
     addressing.slips_in_tiles,
@@ -78,8 +79,8 @@ def name_fault(scene: Scene, sample: Sample) -> Finding:
 
 
 def short_accumulator(scene: Scene, sample: Sample) -> Finding | None:
-    """For errors that the bound would let pass: only a loop that rounds oftener than any split-K does is a fault."""
-    family = partial(arithmetic.half_accumulator, longest_block=32)
+    """The one fault that is looked for among errors which the bound lets pass."""
+    family = partial(arithmetic.half_accumulator, hidden=True)
     found = _first_that_holds(scene, sample, (family,)) if len(sample) else None
     return found.finding if found else None
 
