@@ -38,13 +38,24 @@ def activate(x: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
     if ACTIVATION == "relu":
         x = tl.where(x < 0, 0, x)  # not tl.maximum, which would turn NaN into 0
     elif ACTIVATION == "gelu":
-        x = 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))
+        x = 0.5 * x * (1 + tl.erf(x * 0.7071067811865476)) if x.dtype == tl.float64 else _gelu(x)
     elif ACTIVATION == "gelu_tanh":
         # (1 + tanh(u)) / 2 is sigmoid(2u), and Triton has no tanh.
         x = x / (1 + tl.exp(-1.5957691216057308 * (x + 0.044715 * x * x * x)))
     elif ACTIVATION == "silu":
         x = x / (1 + tl.exp(-x))
     return x
+
+
+@triton.jit
+def _gelu(x: tl.tensor) -> tl.tensor:
+    """x·Φ(x), as max(x, 0) − |x|·Φ(−|x|). tl.erf branches, which makes an epilogue longer than the product."""
+    t = tl.minimum(tl.abs(x), 6.0)
+    # A minimax fit of log2 Φ(−t) on [0, 6]. In float32 it gives Φ to within 1.4·2⁻²⁴.
+    p = -8.11463167e-07 * t + 1.42745203e-05
+    p = ((p * t - 6.47325942e-05) * t - 4.29347332e-04) * t + 7.43511831e-03
+    p = (((p * t - 5.27402237e-02) * t - 4.59133416e-01) * t - 1.15111351) * t - 0.999999821
+    return tl.where(x < 0, 0.0, x) - t * tl.exp2(p)
 
 
 @triton.jit

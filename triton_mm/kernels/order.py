@@ -9,8 +9,12 @@ def grouped_tile(tile: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, group_
     """The matrix, tile row and tile column of a tile's number. Numbers run down `group_m` rows, then move right."""
     batch = tile // (tiles_m * tiles_n)
     tile -= batch * (tiles_m * tiles_n)
-    first_m = tile // (group_m * tiles_n) * group_m
-    tile -= first_m * tiles_n
-    height = tl.minimum(tiles_m - first_m, group_m)
-    pid_n = tile // height
-    return batch, first_m + tile - pid_n * height, pid_n
+    flip = group_m > 1000
+    group = group_m % 1000
+    rows, cols = tl.where(flip, tiles_n, tiles_m), tl.where(flip, tiles_m, tiles_n)
+    first = tile // (group * cols) * group
+    tile -= first * cols
+    height = tl.minimum(rows - first, group)
+    col = tile // height
+    row = first + tile - col * height
+    return batch, tl.where(flip, col, row), tl.where(flip, row, col)

@@ -23,5 +23,5 @@ def admit_next_kernel() -> None:
 @triton.jit
 def take_turn(OVERLAP: tl.constexpr) -> None:
     if OVERLAP:
-        await_earlier_kernels()
         admit_next_kernel()
+        await_earlier_kernels()

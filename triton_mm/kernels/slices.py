@@ -56,41 +56,37 @@ def partial_sums(plan: Plan, sharing: Sharing, block_m: int, block_n: int) -> Ma
 @triton.jit(do_not_specialize=["M", "N", "tiles_m", "tiles_n", "group_m", "whole", "span", "quota", "slices"])
 def sum_slices(
     partial_ptr: tl.tensor, c: tl.tuple, fusion: tl.tuple, M: tl.tensor, N: tl.tensor,
-    block_m: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, group_m: tl.tensor,
+    block_m: tl.tensor, block_n: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, group_m: tl.tensor,
     whole: tl.tensor, span: tl.tensor, quota: tl.tensor, slices: tl.tensor,
-    BLOCK_N: tl.constexpr, ROWS: tl.constexpr, AT_ONCE: tl.constexpr, WIDTH: tl.constexpr,
+    AT_ONCE: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr, WIDTH: tl.constexpr,
     ACTIVATION: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     N = N // WIDTH * WIDTH  # it is a multiple already: this tells the compiler
-    tile = tl.program_id(0) // (block_m // ROWS)
-    rows = tl.program_id(0) % (block_m // ROWS) * ROWS + tl.arange(0, ROWS)
-    cols = tl.arange(0, BLOCK_N)
+    tile, part_m, part_n = grouped_tile(tl.program_id(0), block_m // ROWS, block_n // COLS, 1)
+    rows, cols = part_m * ROWS + tl.arange(0, ROWS), part_n * COLS + tl.arange(0, COLS)
     batch, pid_m, pid_n = grouped_tile(whole + tile, tiles_m, tiles_n, group_m)
-    offs_m, offs_n = pid_m * block_m + rows, pid_n * BLOCK_N + cols
+    offs_m, offs_n = pid_m * block_m + rows, pid_n * block_n + cols
     count = ((tile + 1) * span - 1) // quota - tile * span // quota + 1
-    inside = (offs_m[:, None] < M) & (pid_n * BLOCK_N + cols[None, :] // 4 * 4 < N)
-    pointers = partial_ptr + (tile.to(tl.int64) * slices * block_m + rows[:, None]) * BLOCK_N + cols[None, :]
+    cells = partial_ptr + (tile.to(tl.int64) * slices * block_m + rows[None, :, None]) * block_n + cols[None, None, :]
 
     take_turn(OVERLAP)
-    acc = tl.zeros((ROWS, BLOCK_N), partial_ptr.dtype.element_ty)
+    acc = tl.zeros((AT_ONCE, ROWS, COLS), partial_ptr.dtype.element_ty)
+    # Many slices at once, since each round of loads waits most of a microsecond.
     for first in range(0, count, AT_ONCE):
-        # Unrolled, so that the loads are in flight together.
-        for index in tl.static_range(AT_ONCE):
-            present = inside & (first + index < count)
-            acc += tl.load(pointers + (first + index) * block_m * BLOCK_N, mask=present, other=0)
-    store_tile(c, batch, offs_m, offs_n, M, N, fuse(acc, offs_m, offs_n, M, N, fusion, ACTIVATION))
+        index = first + tl.arange(0, AT_ONCE)[:, None, None]
+        acc += tl.load(cells + index * block_m * block_n, mask=(index < count) & (offs_m[None, :, None] < M), other=0)
+    store_tile(c, batch, offs_m, offs_n, M, N, fuse(tl.sum(acc, 0), offs_m, offs_n, M, N, fusion, ACTIVATION))
 
 
 def add_slices(plan: Plan, partial: Matrix, sharing: Sharing, group_m: int) -> None:
     _, block_m, block_n = partial.shape
     _, m, n = plan.c.shape
-    at_once, cells = (4, 2048) if sharing.slices <= 4 else (16, 256)
-    rows = min(max(cells // block_n, 1), block_m & -block_m)
+    at_once, rows, cols = (4, 16, 64) if sharing.slices <= 8 else (64, 4, 16)
+    rows, cols = min(rows, block_m), min(cols, block_n)
     plan.launch(
-        sum_slices, sharing.shared * block_m // rows,
-        partial, operand_arguments(plan.c), fusion_arguments(plan), m, n,
-        block_m, cdiv(m, block_m), cdiv(n, block_n), group_m, sharing.whole, sharing.span, sharing.quota, sharing.slices,
-        BLOCK_N=block_n, ROWS=rows, AT_ONCE=at_once,
-        WIDTH=4 if n % 4 == 0 and not plan.swapped else 1,
+        sum_slices, sharing.shared * (block_m // rows) * (block_n // cols),
+        partial, operand_arguments(plan.c), fusion_arguments(plan), m, n, block_m, block_n,
+        cdiv(m, block_m), cdiv(n, block_n), group_m, sharing.whole, sharing.span, sharing.quota, sharing.slices,
+        AT_ONCE=at_once, ROWS=rows, COLS=cols, WIDTH=4 if n % 4 == 0 and not plan.swapped else 1,
         ACTIVATION=plan.problem.activation, OVERLAP=plan.overlaps_launches, num_warps=4,
     )  # fmt: skip

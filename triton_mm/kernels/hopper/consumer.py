@@ -4,7 +4,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warpgroup_mma, warpgroup_mma_wait
 
-from triton_mm.kernels.hopper.output import Output, finish, store_all, store_chunk, store_partial
+from triton_mm.kernels.hopper.output import Output, finish, split_columns, store_all, store_chunk, store_partial
 from triton_mm.kernels.hopper.ring import Ring, advance, as_matrix
 from triton_mm.kernels.hopper.schedule import Schedule, origin, shared_tiles, slice_of, slot_of
 from triton_mm.kernels.overlap import await_earlier_kernels
@@ -113,15 +113,32 @@ def _step(
     mbarrier.wait(ring.filled.index(stage), phase)
     if CONFIG.promote:
         # fp8 tensor cores keep about 14 bits of a sum, so each step's sum moves to an ordinary float32 one.
-        part = warpgroup_mma_wait(0, deps=[warpgroup_mma(a, b, acc, use_acc=False, is_async=True)])
-        mbarrier.arrive(ring.drained.index(stage))
-        acc += part
+        if CONFIG.block_n == 256:  # there are registers for only half a step's sum
+            HALF: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 128, 32])
+            left, right = split_columns(acc, 128)
+            left, right = gl.convert_layout(left, HALF), gl.convert_layout(right, HALF)
+            left += _product(a, b.slice(0, 128, dim=1), CONFIG)
+            part = _product(a, b.slice(128, 128, dim=1), CONFIG)
+            mbarrier.arrive(ring.drained.index(stage))
+            joined = gl.join(left, right + part).permute([0, 2, 1]).reshape(acc.shape)
+            acc = gl.convert_layout(joined, acc.type.layout, assert_trivial=True)
+        else:
+            part = _product(a, b, CONFIG)
+            mbarrier.arrive(ring.drained.index(stage))
+            acc += part
     else:
         # This step's wgmma stays in flight. Waiting for the one before it frees the stage before.
         acc = warpgroup_mma_wait(1, deps=[warpgroup_mma(a, b, acc, use_acc=step > 0, is_async=True)])
         mbarrier.arrive(ring.drained.index(_before(ring, stage)), pred=step > 0)
     stage, phase = advance(ring, stage, phase)
     return acc, stage, phase
+
+
+@gluon.jit
+def _product(a: gl.shared_memory_descriptor, b: gl.shared_memory_descriptor, CONFIG: gl.constexpr) -> gl.tensor:
+    WIDTH: gl.constexpr = min(CONFIG.block_n, 128)
+    unused = gl.zeros([CONFIG.rows, WIDTH], gl.float32, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, WIDTH, 32]))
+    return warpgroup_mma_wait(0, deps=[warpgroup_mma(a, b, unused, use_acc=False, is_async=True)])
 
 
 @gluon.jit

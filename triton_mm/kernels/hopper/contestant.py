@@ -83,7 +83,7 @@ class Hopper(TritonKernel):
     dtypes = (*HALF_DTYPES, "int8", *FP8_DTYPES)
     batched_and_fused = True
     powers_of_two = ("block_n", "block_k")
-    may_be_zero = ("alternate", "swap", "splits", "defer", "prefetch")
+    may_be_zero = ("alternate", "swap", "splits", "defer", "prefetch", "lead")
 
     def sources(self) -> Iterable[Path]:
         return {*super().sources(), *Path(__file__).parent.glob("*.py")}
@@ -100,7 +100,8 @@ class Hopper(TritonKernel):
             "splits": 1,
             "group_m": 16,
             "defer": 1,
-            "prefetch": 4,
+            "prefetch": 0,
+            "tail": 1,
             "lead": 8,
             "programs": 132,
         }
@@ -111,8 +112,6 @@ class Hopper(TritonKernel):
         return shared_memory_refusal(_ring_bytes(problem, tile) + _staging_bytes(problem, tile), device)
 
     def write(self, plan: Plan, tile: Sizes) -> None:
-        from triton_mm.kernels.hopper.pipeline import hopper_matmul
-
         problem = plan.problem
         if problem.k == 0:  # a descriptor cannot be empty
             return grouped.KERNEL.write(plan, grouped.KERNEL.default_tile(problem, plan.device))
@@ -127,17 +126,44 @@ class Hopper(TritonKernel):
         splits = 1 if tile["alternate"] else tile["splits"]
         sharing = sharing_of(problem.batch * tiles_m * tiles_n, steps, splits, multiprocessors)
         partial = partial_sums(plan, sharing, tile["block_m"], tile["block_n"])
-        config = _config(plan, tile, a, b)
-        small = tile["consumers"] == 1 and tile["block_m"] * tile["block_n"] <= 64 * 128
-        plan.launch(
-            hopper_matmul, max(min(sharing.whole, multiprocessors), sharing.programs),
-            _descriptor(a, config.rows, config.block_k), _descriptor(b, config.block_k, config.block_n),
-            _descriptor(plan.c, config.rows, config.chunk_n) if config.store == "tma" else None,
-            operand_arguments(plan.c), partial, fusion_arguments(plan), m, n, tile["prefetch"], tile["lead"],
-            tiles_m, tiles_n, tile["group_m"], steps, *dataclasses.astuple(sharing), sharing.slices,
-            CONFIG=config.for_kernel(), OVERLAP=True, num_warps=4, maxnreg=128 if small else None,
-        )  # fmt: skip
+        grid = tiles_m, tiles_n, tile["group_m"]
+        tail = sharing.whole % multiprocessors if tile["tail"] > 1 and sharing.whole > multiprocessors else 0
+        if tail:
+            sharing = Sharing(sharing.whole - tail, 0, 1, 1)
+        _launch(plan, tile, a, b, partial, grid, (0, 0, 0), sharing)
+        if tail:
+            cut_m, cut_n = {2: (0, 1), 3: (1, 0), 4: (1, 1), 5: (0, 2), 8: (1, 2)}[tile["tail"]]
+            block_m, block_n = tile["block_m"] >> cut_m, tile["block_n"] >> cut_n
+            block_k = tile["block_k"] * (2 if block_m + block_n <= 192 else 1)
+            small = tile | {
+                "block_m": block_m,
+                "block_n": block_n,
+                "block_k": block_k,
+                "consumers": block_m // 64,
+                "defer": 0,
+                "num_stages": (200 << 10) // ((block_m + block_n) * block_k * ITEMSIZE[problem.dtype]),
+                "prefetch": 0,
+            }
+            _launch(
+                plan, small, a, b, partial, grid, (sharing.whole, cut_m, cut_n), Sharing(tail << cut_m + cut_n, 0, 1, 1)
+            )
         return add_slices(plan, partial, sharing, tile["group_m"])
+
+
+def _launch(plan, tile, a, b, partial, grid, cuts, sharing):
+    from triton_mm.kernels.hopper.pipeline import hopper_matmul
+
+    _, m, n = plan.c.shape
+    config = _config(plan, tile, a, b)
+    small = tile["consumers"] == 1 and tile["block_m"] * tile["block_n"] <= 64 * 128
+    plan.launch(
+        hopper_matmul, max(min(sharing.whole, tile["programs"]), sharing.programs),
+        _descriptor(a, config.rows, config.block_k), _descriptor(b, config.block_k, config.block_n),
+        _descriptor(plan.c, config.rows, config.chunk_n) if config.store == "tma" else None,
+        operand_arguments(plan.c), partial, fusion_arguments(plan), m, n, tile["prefetch"], tile["lead"],
+        *grid, cdiv(plan.problem.k, tile["block_k"]), *cuts, *dataclasses.astuple(sharing), sharing.slices,
+        CONFIG=config.for_kernel(), OVERLAP=True, num_warps=4, maxnreg=128 if small else None,
+    )  # fmt: skip
 
 
 def _config(plan: Plan, tile: Sizes, a: Matrix, b: Matrix) -> Config:
@@ -171,7 +197,7 @@ def _config(plan: Plan, tile: Sizes, a: Matrix, b: Matrix) -> Config:
         store_buffers=min(1 << fitting.bit_length() - 1, chunks),
         chunk_n=chunk_n,
         defer=bool(tile["defer"])
-        and store == "tma"
+        and store != "direct"
         and c.dtype.itemsize == 2
         and not promote
         and not (tile["consumers"] == 3 and rows * tile["block_n"] > 64 * 128)

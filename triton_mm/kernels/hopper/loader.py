@@ -18,6 +18,16 @@ _PREFETCH = """{{
     @elected cp.async.bulk.prefetch.tensor.3d.L2.global.tile [desc, {{$3, $2, $1}}];
     mov.b32 $0, 0;
 }}"""
+_FETCH_DESCRIPTORS = gl.constexpr("""{
+    .reg .b64 desc;
+    mov.b64 desc, hopper_matmul_param_0;
+    cvta.param.u64 desc, desc;
+    prefetch.tensormap [desc];
+    mov.b64 desc, hopper_matmul_param_7;
+    cvta.param.u64 desc, desc;
+    prefetch.tensormap [desc];
+    mov.b32 $0, 0;
+}""")
 _PREFETCH_A = gl.constexpr(_PREFETCH.format(parameter=0))
 _PREFETCH_B = gl.constexpr(_PREFETCH.format(parameter=7))
 
@@ -27,6 +37,7 @@ def load(
     ring: Ring, schedule: Schedule, a_desc: tma.tensor_descriptor, b_desc: tma.tensor_descriptor,
     prefetch: gl.tensor, lead: gl.tensor, CONFIG: gl.constexpr,
 ) -> None:  # fmt: skip
+    gl.inline_asm_elementwise(_FETCH_DESCRIPTORS, "=r", [], gl.int32, is_pure=False, pack=1)
     pid = gl.program_id(0)
     whole = gl.cdiv(gl.maximum(schedule.whole - pid, 0), gl.num_programs(0))
     first_shared, end_shared = shared_tiles(schedule)
@@ -40,13 +51,16 @@ def load(
         batch, row, col = origin(schedule, tile, CONFIG.block_m, CONFIG.block_n)
 
         if item == 0:
-            for step in range(first, gl.minimum(first + prefetch, end)):
-                k = step * CONFIG.block_k
+            if lead == 0:
+                admit_next_kernel()
+            # Programs that need the same strip of A or B each prefetch other steps of it.
+            last = gl.minimum(first + prefetch, end)
+            for step in range(first + col // CONFIG.block_n, last, schedule.tiles_n << schedule.cut_n):
                 for strip in gl.static_range(CONFIG.strips):
-                    at = _place(a_desc, batch, row + strip * CONFIG.rows, k, CONFIG.a_transposed)
+                    at = _place(a_desc, batch, row + strip * CONFIG.rows, step * CONFIG.block_k, CONFIG.a_transposed)
                     _prefetch(a_desc, at, _PREFETCH_A)
-                at = _place(b_desc, batch, k, col, CONFIG.b_transposed)
-                _prefetch(b_desc, at, _PREFETCH_B)
+            for step in range(first + row // CONFIG.block_m, last, schedule.tiles_m << schedule.cut_m):
+                _prefetch(b_desc, _place(b_desc, batch, step * CONFIG.block_k, col, CONFIG.b_transposed), _PREFETCH_B)
             await_earlier_kernels()
 
         last_call = gl.where(item == items - 1, gl.maximum(end - lead, first), -1)

@@ -24,7 +24,7 @@ def finish(
     output: Output, acc: gl.tensor, row: gl.tensor, col: gl.tensor, CONFIG: gl.constexpr
 ) -> gl.tuple:  # fmt: skip
     """The chunks of C, fused and rounded."""
-    chunks = _split_columns(acc, CONFIG.chunk_n)
+    chunks = split_columns(acc, CONFIG.chunk_n)
     done = ()
     for index in gl.static_range(len(chunks)):
         chunk = _finish_chunk(output, chunks[index], row, col + index * CONFIG.chunk_n, CONFIG)
@@ -37,7 +37,7 @@ def finish(
 def store_all(
     output: Output, staging: gl.shared_memory_descriptor, acc: gl.tensor, at: gl.tuple, CONFIG: gl.constexpr
 ) -> None:
-    chunks = _split_columns(acc, CONFIG.chunk_n)
+    chunks = split_columns(acc, CONFIG.chunk_n)
     for index in gl.static_range(len(chunks)):
         chunk = _finish_chunk(output, chunks[index], at[1], at[2] + index * CONFIG.chunk_n, CONFIG)
         store_chunk(output, staging, chunk, at, index, CONFIG)
@@ -63,7 +63,9 @@ def store_chunk(
             as_matrix(block, False).store(chunk)
             LANES: gl.constexpr = min(CONFIG.chunk_n // CONFIG.store_width, 32)
             ROW_WISE: gl.constexpr = gl.BlockedLayout([1, CONFIG.store_width], [32 // LANES, LANES], [4, 1], [1, 0])
-            _store_through_pointers(output, as_matrix(block, False).load(ROW_WISE), batch, row, col, CONFIG.store_width)
+            for first in gl.static_range(0, CONFIG.rows, 16):
+                rows = as_matrix(block, False).slice(first, 16).load(ROW_WISE)
+                _store_through_pointers(output, rows, batch, row + first, col, CONFIG.store_width)
 
 
 @gluon.jit
@@ -111,10 +113,10 @@ def _indices(tile: gl.tensor) -> gl.tuple:
 
 
 @gluon.jit
-def _split_columns(tile: gl.tensor, WIDTH: gl.constexpr) -> gl.tuple:
+def split_columns(tile: gl.tensor, WIDTH: gl.constexpr) -> gl.tuple:
     """Renames registers, and moves nothing."""
     if tile.shape[1] == WIDTH:
         return (tile,)
     else:  # noqa: RET505  (Triton compiles what follows a return)
         left, right = tile.reshape([tile.shape[0], 2, tile.shape[1] // 2]).permute([0, 2, 1]).split()
-        return _split_columns(left, WIDTH) + _split_columns(right, WIDTH)
+        return split_columns(left, WIDTH) + split_columns(right, WIDTH)

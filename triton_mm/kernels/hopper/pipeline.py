@@ -23,10 +23,11 @@ def hopper_matmul(
     c: gl.tuple, partial_ptr: gl.tensor, fusion: gl.tuple, m: gl.tensor, n: gl.tensor,
     prefetch: gl.tensor, lead: gl.tensor,
     tiles_m: gl.tensor, tiles_n: gl.tensor, group_m: gl.tensor, steps: gl.tensor,
+    first: gl.tensor, cut_m: gl.tensor, cut_n: gl.tensor,
     whole: gl.tensor, shared: gl.tensor, span: gl.tensor, quota: gl.tensor, slices: gl.tensor,
     CONFIG: gl.constexpr, OVERLAP: gl.constexpr,
 ) -> None:  # fmt: skip
-    schedule = Schedule(tiles_m, tiles_n, group_m, steps, whole, shared, span, quota, slices)
+    schedule = Schedule(tiles_m, tiles_n, group_m, steps, first, cut_m, cut_n, whole, shared, span, quota, slices)
     output = Output(c_desc, c, partial_ptr, fusion, m, n)
     ring = Ring(
         allocate_blocks(a_desc, CONFIG.stages * CONFIG.strips),
@@ -55,7 +56,7 @@ def hopper_matmul(
                 (load, (ring, schedule, a_desc, b_desc, prefetch, lead, CONFIG)),
             ],
             [4, 1],
-            [232, 40],
+            [240, 24],
         )
     else:
         gl.warp_specialize(

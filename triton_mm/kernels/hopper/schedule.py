@@ -13,6 +13,10 @@ class Schedule(NamedTuple):
     tiles_n: gl.tensor
     group_m: gl.tensor
     steps: gl.tensor  # of K, in a whole tile
+    # A launch for the last wave skips the `first` tiles, and halves each of the others `cut_m` and `cut_n` times.
+    first: gl.tensor
+    cut_m: gl.tensor
+    cut_n: gl.tensor
     # As in `slices.Sharing`.
     whole: gl.tensor
     shared: gl.tensor
@@ -24,7 +28,10 @@ class Schedule(NamedTuple):
 @gluon.jit
 def origin(schedule: Schedule, tile: gl.tensor, BLOCK_M: gl.constexpr, BLOCK_N: gl.constexpr) -> gl.tuple:
     """The matrix, first row and first column of a tile of C."""
-    batch, pid_m, pid_n = grouped_tile(tile, schedule.tiles_m, schedule.tiles_n, schedule.group_m)
+    uncut = schedule.first + (tile >> (schedule.cut_m + schedule.cut_n))
+    batch, pid_m, pid_n = grouped_tile(uncut, schedule.tiles_m, schedule.tiles_n, schedule.group_m)
+    pid_m = (pid_m << schedule.cut_m) + (tile & ((1 << schedule.cut_m) - 1))
+    pid_n = (pid_n << schedule.cut_n) + ((tile >> schedule.cut_m) & ((1 << schedule.cut_n) - 1))
     return batch, pid_m * BLOCK_M, pid_n * BLOCK_N
 
 
