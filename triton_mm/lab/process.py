@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Pipe, wait
+from pathlib import Path
 from typing import Any, TypeVar
 
 from triton_mm.errors import InputError, KernelError
@@ -170,8 +171,8 @@ def describe_exception(trace: str) -> str:
 
 def _users_line(stack: str) -> str:
     """The innermost frame that lies in no library."""
-    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
-    libraries = (package, os.path.dirname(os.__file__) + os.sep, "<")
+    root = Path(__file__).parents[2]
+    libraries = (f"{root}/triton_mm/", f"{root}/reference_cuda/", f"{Path(os.__file__).parent}/", "<")
     for frame in _FRAME.finditer(stack):
         if not frame["path"].startswith(libraries) and not re.search("/(site|dist)-packages/", frame["path"]):
             return f" at {os.path.basename(frame['path'])}:{frame['line']}"
