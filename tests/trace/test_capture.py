@@ -6,10 +6,12 @@ import struct
 import pytest
 import torch
 
+from triton_mm.device import CPU
 from triton_mm.errors import InputError
 from triton_mm.problem import Problem, parse_tile
 from triton_mm.trace import capture as capturing
-from triton_mm.trace.capture import capture
+from triton_mm.trace import traced_run
+from triton_mm.trace.capture import capture, capture_together
 from triton_mm.trace.difference import compare
 from triton_mm.trace.fill import filled
 from triton_mm.trace.request import TRACED_KERNELS, Request
@@ -122,14 +124,24 @@ def test_a_users_cuda_kernel_differs_where_its_bug_is(tmp_path):
     file = tmp_path / "mine.cu"
     file.write_text(CUDA_KERNEL)
     problem = Problem(4, 4, 3, "float32")
-    right, wrong = (
-        capture(Request(kernel, problem, parse_tile("2x2x2"), program=(1, 0), compared=True))
-        for kernel in ("cuda.shared", str(file))
-    )
-    assert "keeps its own tile" in wrong.notes[0]
+    requests = [Request(kernel, problem, program=(1, 0), compared=True) for kernel in ("cuda.shared", str(file))]
+    (request, right), (_, wrong) = capture_together(requests)
+    assert request.tile == parse_tile("2x2x2")  # as the user's kernel printed
     difference = compare(right, wrong, problem, "iota").difference
     assert (difference.second.step, difference.at) == (1, (0, 1))
     assert (difference.first.values, difference.second.values) == ([[9, 0], [12, 0]], [[9, 8], [12, 11]])
+
+
+@pytest.mark.parametrize(("parameters", "printed"), [("TILE=64", 8), ("BM=64, BN=64, BK=64", 8), ("", 64)])
+def test_the_tile_reaches_a_users_kernel_in_its_own_words(parameters, printed, tmp_path, capsys, monkeypatch):
+    file = tmp_path / "mine.py"
+    file.write_text(
+        f"def matmul(a, b, {parameters}):\n    print({parameters.partition('=')[0] or 64})\n    return a @ b\n"
+    )
+    monkeypatch.setattr(traced_run, "print_whole_arrays", lambda: None)
+    outcome = traced_run.run(Request(str(file), Problem(4, 4, 4, "float32"), parse_tile("8x8x8"), compared=True), CPU)
+    assert capsys.readouterr().out == f"{printed}\n"
+    assert ("keeps its own tile" in outcome.message) == (not parameters)
 
 
 def test_a_crash_keeps_what_was_printed(tmp_path):
@@ -151,7 +163,7 @@ def test_a_kernel_that_prints_without_end_is_stopped(tmp_path, monkeypatch):
 
 
 def test_a_hang_is_a_timeout(tmp_path, monkeypatch):
-    monkeypatch.setattr(capturing, "TIMEOUT_S", 0.2)
+    monkeypatch.setattr(capturing, "TIMEOUT_S", 1)
     file = tmp_path / "hang.py"
     file.write_text("def matmul(a, b):\n    while True:\n        pass\n")
     assert capture(Request(str(file), Problem(4, 4, 4, "float32"))).failure.startswith("timeout")

@@ -99,7 +99,7 @@ def print_layouts(console: Console, answer: Layouts) -> None:
     if max(answer.shape) > CORNER:
         lesson.say(f"The pictures show the first {CORNER} rows and columns.")
     lesson.say("C, numpy and torch store a matrix row by row. cuBLAS expects it column by column:")
-    memory = {
+    memory: dict[str, list[float]] = {
         "byte": [8 * offset for offset in range(len(answer.row_major))],
         "row-major": answer.row_major,
         "column-major": answer.column_major,

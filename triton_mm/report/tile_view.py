@@ -10,10 +10,9 @@ from rich.text import Text
 
 from triton_mm.report.blocks import Block, elide, matrix_block, print_block, print_prose, side_by_side
 from triton_mm.report.labels import kernel_label, printable
-from triton_mm.report.selection import group_by
 from triton_mm.report.tile_words import common_decimals, counted, exact, program_label, short
 from triton_mm.trace.difference import aligned
-from triton_mm.trace.tile import PrintedTile, Trace
+from triton_mm.trace.tile import PrintedTile, Trace, by_step
 
 MOST_STEPS = 300
 _WHOLE_ROWS, _ELIDED_ROWS = 16, 6
@@ -62,7 +61,7 @@ def _steps(traces: list[Trace]) -> dict[tuple[tuple[int, ...], float], list[list
     steps: dict[tuple[tuple[int, ...], float], list[list[PrintedTile]]] = {}
     for trace in traces:
         numbers = {id(tile): key[1] for key, tile in aligned(trace).items()}
-        for (program, step), tiles in group_by(trace.tiles, lambda tile: (tile.program, tile.step)).items():
+        for (program, step), tiles in by_step(trace.tiles).items():
             number = float("inf") if step is None else numbers.get(id(tiles[0]), step) if len(traces) > 1 else step
             steps.setdefault((program, number), []).append(tiles)
     return steps
@@ -132,8 +131,8 @@ class _Painter:
         self._decimals: dict[str, int | None] = {}
         self._widths: dict[str, tuple[int, int]] = {}
         self._most_cols = max(width // 3, _ALWAYS_WHOLE)
-        for name, tiles in group_by((tile for row in rows for tile in row), lambda tile: tile.name).items():
-            self._measure(name, tiles)
+        for name in {tile.name for row in rows for tile in row}:
+            self._measure(name, [tile for row in rows for tile in row if tile.name == name])
         self._most_cols = self._fit({tuple((tile.name, _sides(tile)[1]) for tile in row) for row in rows})
         self.used.clear()
 

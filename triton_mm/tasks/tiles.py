@@ -1,6 +1,5 @@
 """Tasks: tiles."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from invoke.context import Context
@@ -13,7 +12,7 @@ from triton_mm.report.blocks import print_prose
 from triton_mm.report.labels import kernel_label, printable, problem_label
 from triton_mm.tasks.common import parse_count, parse_problems, print_json, split, stderr, stdout, task
 from triton_mm.tasks.coordinates import parse_numbers
-from triton_mm.trace.capture import capture
+from triton_mm.trace.capture import capture_together
 from triton_mm.trace.difference import Comparison, compare, marked
 from triton_mm.trace.fill import parse_fill
 from triton_mm.trace.log import read_log
@@ -67,9 +66,8 @@ def tiles(
     row, col = (0, 0) if everything else parse_numbers("program", program or "0,0", "ROW,COL")
     names = registry.expand(split(kernel) or ["triton.tiled"])
     settings = parse_tile(tile) if tile else {}, parse_fill(fill or "iota"), None if everything else (row, col)
-    requests = [Request(name, problem, *settings, chosen_step, compared=len(names) > 1) for name in names]
-    with ThreadPoolExecutor() as threads:
-        traces = list(threads.map(capture, requests))
+    runs = capture_together([Request(name, problem, *settings, chosen_step, compared=len(names) > 1) for name in names])
+    requests, traces = [request for request, _ in runs], [trace for _, trace in runs]
     comparisons = [compare(traces[0], other, problem, requests[0].fill) for other in traces[1:]]
     traces = [marked(trace, comparisons) for trace in traces]
     return _show(_title(requests, traces), traces, comparisons, problem.shape, html, json)

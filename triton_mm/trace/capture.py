@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -16,8 +16,9 @@ from msgspec.structs import replace
 
 from triton_mm.errors import InputError
 from triton_mm.kernels import registry, tracing
+from triton_mm.problem import Tile
 from triton_mm.trace.log import parse
-from triton_mm.trace.request import MOST_LINES, NARROWING, TRACED_KERNELS, Request
+from triton_mm.trace.request import BLOCKS, MOST_LINES, NARROWING, TRACED_KERNELS, Request
 from triton_mm.trace.tile import Trace
 
 TIMEOUT_S = 300
@@ -46,7 +47,8 @@ def capture(request: Request) -> Trace:
     if outcome.status == "bad-input":
         raise InputError(outcome.message)
     if outcome.status == "unsupported":
-        raise InputError(f"{request.kernel} cannot run this: {outcome.message}")
+        subject = "" if outcome.message.startswith(request.kernel) else f"{request.kernel} cannot run this: "
+        raise InputError(subject + outcome.message)
 
     tiles, notes = trace.select(request.program, request.step), list(trace.notes)
     if outcome.status != "ok":
@@ -62,6 +64,26 @@ def capture(request: Request) -> Trace:
     return replace(trace, tiles=tiles, notes=notes, backend=outcome.backend)
 
 
+def capture_together(requests: list[Request]) -> list[tuple[Request, Trace]]:
+    """Several kernels at once. Given no tile, the built-in ones take that of a user's kernel, so that steps align."""
+    leader = next((request for request in requests if not request.built_in and not request.tile), None)
+    led = leader and capture(leader)
+    if led:
+        requests = [replace(each, tile=_printed_tile(led)) if each.built_in else each for each in requests]
+    with ThreadPoolExecutor() as threads:
+        traces = threads.map(lambda request: led if led and request is leader else capture(request), requests)
+        return list(zip(requests, traces, strict=True))
+
+
+def _printed_tile(trace: Trace) -> Tile:
+    """The sides that the tiles named a, b and acc show. One that none of them shows is taken to be like the first."""
+    axes = {"a": ("block_m", "block_k"), "b": ("block_k", "block_n"), "acc": ("block_m", "block_n")}
+    sides = {
+        axis: size for tile in trace.tiles for axis, size in zip(axes.get(tile.name, ()), tile.shape, strict=False)
+    }
+    return {name: sides.get(name, next(iter(sides.values()))) for name in BLOCKS} if sides else {}
+
+
 def _run(request: Request) -> tuple[Trace, Outcome]:
     import_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {tracing.VARIABLE: str(_selection(request)), "PYTHONPATH": import_path}
@@ -69,19 +91,15 @@ def _run(request: Request) -> tuple[Trace, Outcome]:
         outcome_file = Path(folder, "outcome.json")
         # As text, because JSON has no NaN or infinity.
         encoded = msgspec.json.encode(replace(request, fill=str(request.fill))).decode()
-        command = [sys.executable, "-P", "-m", "triton_mm.trace.traced_run", encoded, str(outcome_file)]
+        command = [sys.executable, "-P", "-m", "triton_mm.trace.traced_run", encoded, str(outcome_file), str(TIMEOUT_S)]
         with subprocess.Popen(
             command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr, errors="replace"
         ) as child:
             assert child.stdout is not None
-            alarm = threading.Timer(TIMEOUT_S, child.send_signal, [signal.SIGALRM])
-            alarm.daemon = True
-            alarm.start()
             try:
                 trace = parse(_limited(child.stdout), request.kernel, by_pid=False)
                 child.wait()
             finally:
-                alarm.cancel()
                 child.kill()
         if outcome_file.exists():
             return trace, msgspec.json.decode(outcome_file.read_bytes(), type=Outcome)

@@ -1,10 +1,11 @@
-"""The process in which a traced kernel runs: `python -m triton_mm.trace.traced_run REQUEST OUTCOME_FILE`.
+"""The process in which a traced kernel runs: `python -m triton_mm.trace.traced_run REQUEST OUTCOME_FILE SECONDS`.
 
 It is a process of its own because the printf FIFO can be sized only before the first kernel, because device printf
 writes to the C library's stdout, and because a user's kernel may crash.
 """
 
 import ctypes
+import signal
 import sys
 from pathlib import Path
 
@@ -17,10 +18,11 @@ from triton_mm.errors import InputError, KernelError
 from triton_mm.kernel import Kernel
 from triton_mm.kernels import cuda_driver, registry
 from triton_mm.kernels.print_tile import print_whole_arrays
+from triton_mm.kernels.tile_names import tile_sides
 from triton_mm.problem import Tile
 from triton_mm.trace.capture import Outcome
 from triton_mm.trace.fill import filled, parse_fill
-from triton_mm.trace.request import MOST_LINES, Request
+from triton_mm.trace.request import BLOCKS, MOST_LINES, Request
 
 _PRINTF_FIFO_SIZE = 1  # in CUDA's list of limits
 # A full FIFO silently overwrites its oldest lines. With room for more than the limit, an overflow is always refused.
@@ -52,14 +54,26 @@ def _choose_tile(request: Request, kernel: Kernel, device: Device) -> tuple[Tile
     # An autotuner would launch, and print, hundreds of times. Its first config is also what runs with no GPU.
     pinned = {} if request.built_in else kernel.tiles_to_check(request.problem, device)[0]
     try:
-        return kernel.accept(request.problem, pinned | request.wanted_tile, device), ""
+        wanted = _respelt(request.wanted_tile, kernel.default_tile(request.problem, device) | pinned)
+        return kernel.accept(request.problem, pinned | wanted, device), ""
     except InputError:
         if request.built_in or not request.compared:
             raise
     return kernel.accept(request.problem, pinned, device), "--tile names no parameters of it, so it keeps its own tile."
 
 
-def main(request: str, outcome_file: str) -> None:
+def _respelt(tile: Tile, own: Tile) -> Tile:
+    """The tile in a kernel's own words: BM for block_m, or for 2x2x2 its one TILE."""
+    respelt = dict(tile)
+    for name in own:
+        covered = [block for block, side in zip(BLOCKS, tile_sides({name: 1}), strict=True) if side]
+        if covered and all(block in respelt for block in covered) and len({tile[block] for block in covered}) == 1:
+            respelt = {key: size for key, size in respelt.items() if key not in covered} | {name: tile[covered[0]]}
+    return respelt
+
+
+def main(request: str, outcome_file: str, seconds: str) -> None:
+    signal.alarm(int(seconds))  # ends a hung kernel, even if the parent is gone
     device = current_device()
     try:
         outcome = run(msgspec.json.decode(request, type=Request), device)
