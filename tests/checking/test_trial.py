@@ -90,7 +90,7 @@ def test_a_kernel_that_writes_nothing_fails_after_a_right_one(kernel_file, devic
         (
             "out.copy_(a @ b)\nout.as_strided((1,), (1,), out.storage_offset() - 3).zero_()",
             "out-of-bounds-write",
-            "back as 3",
+            "up to 3 before",
         ),
         ("out.copy_(a @ b)\na.zero_()", "out-of-bounds-write", "into A itself"),
         (

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from triton_mm.checking.trial import run_trial
-from triton_mm.device import ARCHITECTURES
+from triton_mm.device import ARCHITECTURES, CPU
 from triton_mm.errors import CompileError, InputError
 from triton_mm.kernels import registry
 from triton_mm.problem import Problem
@@ -33,7 +33,7 @@ def configs():
 def kernel(a_ptr, b_ptr, c_ptr, M, N, K, stride_bk, stride_bn, ACTIVATION: tl.constexpr, FLIP: tl.constexpr,
            BLOCK_SIZE_M: tl.constexpr, BLOCK_SIZE_N: tl.constexpr, BLOCK_SIZE_K: tl.constexpr):
     tl.assume(stride_bk > 0)
-    rows = tl.program_id(0) * BLOCK_SIZE_M + tl.arange(0, BLOCK_SIZE_M)[:, None]
+    rows = min(tl.program_id(0), M) * BLOCK_SIZE_M + tl.arange(0, BLOCK_SIZE_M)[:, None]
     cols = tl.program_id(1) * BLOCK_SIZE_N + tl.arange(0, BLOCK_SIZE_N)[None, :]
     acc = tl.zeros((BLOCK_SIZE_M, BLOCK_SIZE_N), dtype=tl.float32)
     for step in range(0, tl.cdiv(K, BLOCK_SIZE_K)):
@@ -96,8 +96,9 @@ def test_tuning_a_kernel_that_adds_to_c(write, device, reset, fault):
     assert run_trial(Trial(name, PROBLEM, {"block_k": 32}), device).fault == fault
 
 
-def test_it_compiles_with_no_gpu(write):
+def test_it_compiles_with_no_gpu_after_it_was_interpreted(write):
     kernel = registry.load(write(TUTORIAL))
+    assert run_trial(Trial(kernel.name, PROBLEM), CPU).status == "ok"
     [binary] = kernel.compile(PROBLEM, {"BLOCK_SIZE_K": 64}, ARCHITECTURES["sm_90"])
     assert (binary.function, binary.threads, binary.programs) == ("kernel", 64, 2)
 

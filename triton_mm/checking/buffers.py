@@ -75,10 +75,11 @@ class Buffer:
             if not (count := int(changed.count_nonzero())):
                 continue
             spots = changed.flatten().nonzero()[:, 0]
+            elements = f"{count:,} element{'s' * (count > 1)}"
             if place == "between":
-                places.append(f"{count:,} in the gaps between its rows")
+                places.append(f"{elements} in the gaps between its rows")
             elif place == "before":
-                places.append(f"{count:,} before its start, as far back as {len(band) - int(spots[0]):,}")
+                places.append(f"{elements} up to {len(band) - int(spots[0]):,} before its start")
             else:
-                places.append(f"{count:,} past its end, as far out as {int(spots[-1]) + 1:,}")
+                places.append(f"{elements} up to {int(spots[-1]) + 1:,} past its end")
         return "; ".join(places) or None

@@ -81,7 +81,7 @@ def run_checks(workers: Workers, request: Request, progress: Callable[[int, int]
             ran = {each.trial.kernel for each in spare if each.result.status in ("ok", "wrong")}
             checked = [each for each in checked if each.trial.kernel not in ran]
             checked += [each for each in spare if each.trial.kernel in ran and each.result.status != "unsupported"]
-        if "dtype" not in request.given:
+        if not request.given & {"dtype", "shape"}:
             checked = _without_repeated_refusals(checked)
         if workers.device.backend == "cpu":
             _compile_for_a_gpu(workers, checked)
@@ -114,7 +114,8 @@ def _run(
     folder: Path | None,
     progress: Callable[[int, int], None],
 ) -> list[Checked]:
-    planned, lost = [], []
+    planned: list[Planned] = []
+    lost = []
     for name in kernels:
         try:
             planned += workers.call(plan, request, name, problems, workers.device, timeout_s=max(workers.timeout_s, 30))
@@ -122,25 +123,28 @@ def _run(
             trial = Trial(name, problems[0], seed=request.seed)
             result = Result.of(trial, backend=workers.device.backend, status=error.status, message=str(error))
             lost.append(Checked(trial, "", result))
-    if folder:
-        planned = [
-            Planned(replace(each.trial, save_to=str(folder / f"{index}.npy")), each.purpose)
-            for index, each in enumerate(planned)
-        ]
+    trials = [replace(each.trial, save_to=folder and str(folder / f"{i}.npy")) for i, each in enumerate(planned)]
 
+    # In a suite, the first case of each kernel and dtype goes ahead, and tells which of the others are worth running.
+    firsts = {(trial.kernel, trial.problem.dtype): index for index, trial in reversed(list(enumerate(trials)))}
+    scouts = sorted(firsts.values()) if "kernel" in request.given and "shape" not in request.given else []
     progress(0, len(planned))
-    # A kernel that hangs would cost a timeout for each of its cases, so each kernel's first goes ahead of the rest.
-    scouts = list(
-        {each.trial.kernel: each for each in reversed(planned) if registry.is_file(each.trial.kernel)}.values()
-    )
-    results = dict(zip(map(id, scouts), list(workers.run(each.trial for each in scouts)), strict=True))
-    hung = {each.trial.kernel for each in scouts if results[id(each)].status == "timeout"}
-    rest = [each for each in planned if id(each) not in results and each.trial.kernel not in hung]
-    for each, result in zip(rest, workers.run(each.trial for each in rest), strict=True):
-        results[id(each)] = result
-        progress(len(results), len(planned))
-    checked = [Checked(each.trial, each.purpose, results[id(each)]) for each in planned if id(each) in results]
-    return checked + lost
+    results = dict(zip(scouts, workers.run(trials[index] for index in scouts), strict=True))
+    scouted = list(results.values())
+    rest = [index for index, each in enumerate(planned) if index not in results and _is_worthwhile(each, scouted)]
+    for index, result in zip(rest, workers.run(trials[index] for index in rest), strict=True):
+        results[index] = result
+        progress(len(results), len(scouts) + len(rest))
+    return [Checked(trials[index], planned[index].purpose, results[index]) for index in sorted(results)] + lost
+
+
+def _is_worthwhile(planned: Planned, scouted: list[Result]) -> bool:
+    peers = [result for result in scouted if result.kernel == planned.trial.kernel]
+    if any(result.status == "timeout" for result in peers):  # each case would cost as much again
+        return False
+    ran = [result for result in peers if result.status in ("ok", "wrong")]
+    main = min(ran, key=lambda result: result.fault == "low-precision", default=None)
+    return not planned.main_dtype_only or main is None or main.dtype == planned.trial.problem.dtype
 
 
 def _without_repeated_refusals(checked: list[Checked]) -> list[Checked]:

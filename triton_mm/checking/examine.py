@@ -6,6 +6,7 @@ from torch import Tensor
 
 from triton_mm.checking.bound import unit_roundoff
 from triton_mm.checking.buffers import bits
+from triton_mm.checking.faults.clues import RUN_IT
 from triton_mm.checking.runs import Prepared, Run, run
 from triton_mm.checking.verdict import MISADDRESSING, Verdict
 from triton_mm.checking.verify import verify_operands
@@ -16,8 +17,8 @@ _ELEMENTS_AT_ONCE = 1 << 23
 _NO_CAUSE = (None, "unknown", "unwritten", "low-precision")
 
 _MASK_LOADS = (
-    "a load is not masked, most often in the last step of K. Mask it with offs_k < K and other=0; in CUDA C, load 0 "
-    "where the index is past the edge."
+    "the last step of K loads past the end. Its mask must hold (where the step starts) + offs_k < K, with other=0; in "
+    "CUDA C, load 0 where that index is past the edge."
 )
 _MASK_STORES = (
     "the store is not masked on both axes. Use mask=(offs_m[:, None] < M) & (offs_n[None, :] < N), "
@@ -43,7 +44,7 @@ def examine(prepared: Prepared, first: Run, distrust: bool) -> Verdict:
         verdict = next(cause for cause in causes if cause is not None)
     if not first.damage:
         return verdict
-    evidence = f"The kernel wrote elements {first.damage}."
+    evidence = f"The kernel wrote {first.damage}."
     if verdict.fault in (*MISADDRESSING, "race"):
         hint = verdict.hint if verdict.fault != "race" or "also fit" in verdict.evidence else _MASK_STORES
         return replace(verdict, evidence=f"{verdict.evidence}\n{evidence}", hint=hint)
@@ -56,7 +57,8 @@ def examine(prepared: Prepared, first: Run, distrust: bool) -> Verdict:
 def _verify(prepared: Prepared, outcome: Run) -> Verdict:
     block_m, block_n, _ = tile_sides(prepared.tile)
     tile = (block_m, block_n) if block_m and block_n else None
-    return verify_operands(prepared.trial.problem, prepared.operands, outcome.c, tile)
+    verdict = verify_operands(prepared.trial.problem, prepared.operands, outcome.c, tile)
+    return replace(verdict, hint=verdict.hint.removesuffix(RUN_IT).strip())
 
 
 def _rerun(prepared: Prepared, first: Run, verdict: Verdict) -> Verdict:
@@ -73,6 +75,9 @@ def _rerun(prepared: Prepared, first: Run, verdict: Verdict) -> Verdict:
             how = f"when the {'threads' if prepared.kernel.family == 'cuda' else 'programs'} run in another order"
             evidence = f"{changed:,} elements change {how if on_cpu else 'from one run to the next'}."
             hint = _RACE.get(prepared.kernel.family, _RACE["triton"])
+            if first.unstored().any():
+                evidence += " Others are never stored."
+                hint = "tiles overlap. Check the store's offsets: each program id times its own block size."
             if verdict.fault in MISADDRESSING:
                 evidence, hint = f"{evidence}\nThe values also fit {verdict.fault}: {verdict.evidence}", verdict.hint
             return replace(verdict, fault="race", evidence=evidence, hint=hint)
@@ -127,7 +132,10 @@ def _stored(prepared: Prepared, first: Run, verdict: Verdict) -> Verdict:
         evidence = "The kernel stored NaN, though A and B hold none: it used values that were never loaded."
         hint = "a masked tl.load has no `other`, which leaves the masked lanes undefined. Pass other=0."
         if prepared.kernel.family == "cuda":
-            hint = "shared memory is used where no thread wrote it. Past the edge, store 0 into the tile; do not skip."
+            hint = (
+                "shared memory is used where no thread wrote it. Threads past the edge must not return early or skip "
+                "their load: they store 0 into the tile."
+            )
         return replace(verdict, fault="out-of-bounds-read", evidence=evidence, hint=hint)
     if verdict.fault == "unknown" or not first.began_as_poison:
         return verdict

@@ -28,24 +28,30 @@ class Request:
 class Planned:
     trial: Trial
     purpose: str = ""
+    main_dtype_only: bool = False  # whether it may be left out for the dtypes of our choosing but one
 
 
 def plan(request: Request, name: str, problems: list[Problem], device: Device) -> list[Planned]:
     """The trials of one kernel. Cases of our own choosing are left out where the kernel says it cannot run them."""
     kernel = registry.load(name)
+    suite = "kernel" in request.given and "shape" not in request.given
     planned: dict[tuple[Problem, str], Planned] = {}
-    for index, problem in enumerate(problems):
-        tiles = request.tiles or kernel.tiles_to_check(problem, device)
-        for rank, tile in enumerate(tiles):
+    for problem in problems:
+        for rank, tile in enumerate(request.tiles or kernel.tiles_to_check(problem, device)):
             # Every autotune config is checked, but only the first meets the whole suite.
-            brief = rank > 0 and not request.tiles
+            later_config = suite and rank > 0 and not request.tiles
             for case in _cases(request, kernel, problem, tile, device):
-                if not brief or "shape" in request.given or (case.essential and index < 2):
-                    options = {option: value for option, value in case.options.items() if option not in request.given}
-                    posed = replace(problem, **dict(zip("mnk", case.shape, strict=True)), **options)
-                    planned.setdefault(
-                        (posed, str(tile)), Planned(Trial(name, posed, tile, request.seed), case.purpose)
-                    )
+                if later_config and not case.essential:
+                    continue
+                options = {option: value for option, value in case.options.items() if option not in request.given}
+                posed = replace(problem, **dict(zip("mnk", case.shape, strict=True)), **options)
+                brief = later_config or not (case.essential or "values" in case.options)
+                each = Planned(
+                    Trial(name, posed, tile, request.seed),
+                    case.purpose,
+                    suite and brief and "dtype" not in request.given,
+                )
+                planned.setdefault((posed, str(tile)), each)
     every = list(planned.values())
     if {"kernel", "shape", "dtype"} <= request.given:
         return every

@@ -20,6 +20,7 @@ class Region:
     tile: tuple[int, int] | None  # given or inferred
     grid: tuple[int, int]  # the tile, or the blocks that stand in where none is known
     programs: list[tuple[int, int]]
+    start: tuple[int, int]  # the first wrong row and column; of an edge, where each of its strips begins, or 0
     words: str
     picture: list[str]
 
@@ -35,17 +36,19 @@ def locate(wrong: Tensor, cell: tuple[int, int], size: tuple[int, int], tile: tu
 
     kind: Literal["everywhere", "edge", "tiles", "scattered"] = "tiles" if known else "scattered"
     words = f"{_span('row', *rows)}, {_span('column', *cols)}"
-    if edge := _edge(wrong, cell, size):
-        kind, words = "edge", edge
+    start = rows[0], cols[0]
+    if edge := _edge(wrong, cell):
+        strips = [_span(noun, at, end) for noun, at, end in zip(("row", "column"), edge, size, strict=True) if at]
+        kind, start, words = "edge", edge, f"the edge of C, {' and '.join(strips)}"
     elif tiles.all() and rows[1] - rows[0] >= 0.9 * size[0] and cols[1] - cols[0] >= 0.9 * size[1]:
-        return Region("everywhere", tile, known, grid, programs, "all over C", [])
+        return Region("everywhere", tile, known, grid, programs, start, "all over C", [])
     if known:
         listed = ", ".join(map(str, programs[:6])) + (", ..." if len(programs) > 6 else "")
         source = "" if tile else " (inferred)"
         words += f"; {len(programs):,} of {tiles.numel():,} tiles of {grid[0]}×{grid[1]}{source}: {listed}"
     elif max(size) <= _MAP_COLUMNS and size[0] <= _MAP_ROWS:
-        return Region(kind, tile, known, grid, programs, words, _picture(wrong.cpu(), (1, 1)))
-    return Region(kind, tile, known, grid, programs, words, _picture(tiles, grid))
+        return Region(kind, tile, known, grid, programs, start, words, _picture(wrong.cpu(), (1, 1)))
+    return Region(kind, tile, known, grid, programs, start, words, _picture(tiles, grid))
 
 
 def _infer_tile(wrong: Tensor, cell: tuple[int, int]) -> tuple[int, int] | None:
@@ -80,17 +83,15 @@ def _extent(lines: Tensor, cell: int, size: int) -> tuple[int, int]:
     return int(places[0]) * cell, min(size, (int(places[-1]) + 1) * cell)
 
 
-def _edge(wrong: Tensor, cell: tuple[int, int], size: tuple[int, int]) -> str | None:
-    """Words for a region that is the last rows, the last columns or both, around a corner that is right."""
+def _edge(wrong: Tensor, cell: tuple[int, int]) -> tuple[int, int] | None:
+    """Where the strips begin, if the region is the last rows, the last columns or both, around a right corner."""
     height, width = wrong.shape
     rows, cols = _first(wrong[:, 0]), _first(wrong[0])
     if 2 * rows < height or 2 * cols < width or (rows, cols) == (height, width) or wrong[:rows, :cols].any():
         return None
     if any(strip.count_nonzero() < 0.8 * strip.numel() for strip in (wrong[rows:], wrong[:, cols:])):
         return None
-    parts = [_span("row", rows * cell[0], size[0])] if rows < height else []
-    parts += [_span("column", cols * cell[1], size[1])] if cols < width else []
-    return f"the edge of C, {' and '.join(parts)}"
+    return rows % height * cell[0], cols % width * cell[1]
 
 
 def _first(flags: Tensor) -> int:

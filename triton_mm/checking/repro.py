@@ -4,10 +4,11 @@ import os
 import re
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import asdict
 
 from triton_mm.errors import InputError
 from triton_mm.kernels import registry
+from triton_mm.problem import Problem
 from triton_mm.records import Result, Trial
 
 _HEADING = '"""Written by `triton-mm check --repro`.'
@@ -37,13 +38,22 @@ def write_repro(path: Path, failures: list[tuple[Trial, Result]]) -> None:
 
 
 def _test(number: int, trial: Trial, result: Result, folder: Path) -> str:
-    kernel = repr(trial.kernel)
+    kernel = _literal(trial.kernel)
     if registry.is_file(trial.kernel):
-        kernel = f"Path(__file__).resolve().parent / {os.path.relpath(trial.kernel, folder.resolve())!r}"
-    fields = ", ".join(f"{name}={value!r}" for name, value in msgspec.to_builtins(trial.problem).items())
-    options = {"tile": trial.tile, "seed": trial.seed, "sanitize": "compute-sanitizer" in result.message}
-    extra = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+        kernel = f"Path(__file__).resolve().parent / {_literal(os.path.relpath(trial.kernel, folder.resolve()))}"
+    problem, plain = trial.problem, Problem(*trial.problem.shape, trial.problem.dtype)
+    fields = [
+        f"{name}={_literal(value)}"
+        for name, value in asdict(problem).items()
+        if name in ("m", "n", "k", "dtype") or value != getattr(plain, name)
+    ]
+    options = {"tile": trial.tile, "seed": trial.seed, "sanitize": "compute-sanitizer's" in result.message}
+    extra = "".join(f", {name}={_literal(value)}" for name, value in options.items() if value)
     name = re.sub(r"\W", "_", result.fault or result.status)
-    return (
-        f"\n\ndef test_{number}_{name}():\n    kernel = {kernel}\n    assert_kernel(kernel, Problem({fields}){extra})\n"
-    )
+    body = f"kernel = {kernel}", f"problem = Problem({', '.join(fields)})", f"assert_kernel(kernel, problem{extra})"
+    return f"\n\ndef test_{number}_{name}():\n" + "".join(f"    {line}\n" for line in body)
+
+
+def _literal(value: object) -> str:
+    text = repr(value)
+    return text if '"' in text or "\\" in text else text.replace("'", '"')

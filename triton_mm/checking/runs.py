@@ -67,10 +67,10 @@ def run(prepared: Prepared, finite: str = "", fill: float | None = None, order: 
 
     buffers = list(guarded.buffers.items())
     buffers += [("C" if _holds(buffer, c) else "a tensor that it allocated", buffer) for buffer in allocations.buffers]
-    damage = [f"around {name} ({places})" for name, buffer in buffers if (places := buffer.damage())]
+    damage = [f"outside {name}: {places}" for name, buffer in buffers if (places := buffer.damage())]
     for name, matrix, original in zip("AB", (operands.a, operands.b), before, strict=True):
         if not torch.equal(bits(matrix), original):
-            damage.append(f"into {name} itself ({int((bits(matrix) != original).count_nonzero()):,})")
+            damage.append(f"into {name} itself: {int((bits(matrix) != original).count_nonzero()):,} elements")
             bits(matrix).copy_(original)
     poisoned = any(_holds(buffer, c) for buffer in (guarded.buffers["C"], *allocations.unfilled))
     return Run(c, " and ".join(damage), poisoned)

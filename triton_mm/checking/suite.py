@@ -21,7 +21,7 @@ class Case(NamedTuple):
     purpose: str
     shape: tuple[int, int, int]
     options: dict[str, Any] = {}  # noqa: RUF012  (fields of a Problem)
-    essential: bool = False  # whether each of a kernel's autotune configs gets it, and not only the first
+    essential: bool = False  # whether every dtype and autotune config of a kernel gets it, and not only the first
 
 
 def breaking_cases(sides: Sides, on_gpu: bool) -> Iterator[Case]:
@@ -32,9 +32,9 @@ def breaking_cases(sides: Sides, on_gpu: bool) -> Iterator[Case]:
     yield Case("square", (square, square, square))
 
     # K above N first: there a C that is indexed with A's width overlaps nothing, and shows its own fault.
-    wide = _distinct(3 * m, 2 * n, k * (2 * n // k + 2), m)
-    yield Case("M, N and K all different", wide, essential=True)
-    yield Case("N above K", _distinct(2 * m, n * (2 * k // n + 2), 2 * k, m))
+    yield Case("M, N and K all different", _distinct(3 * m, 2 * n, k * (2 * n // k + 2), m))
+    wide = _distinct(2 * m, n * (2 * k // n + 2), 2 * k, m)
+    yield Case("N above K", wide, essential=True)
     yield Case("K one over a tile", (2 * m, n, 2 * k + 1))
     yield Case("M one over a tile", (m + 1, 2 * n, 2 * k))
     yield Case("N one over a tile", (2 * m, n + 1, 2 * k))

@@ -1,8 +1,6 @@
 """What `check` prints: who passed, how far the families are apart, each failure, and a verdict in one line."""
 
-import sys
 from collections import Counter
-from pathlib import Path
 from textwrap import indent
 
 from msgspec.structs import replace
@@ -52,7 +50,7 @@ def print_failure(console: Console, failure: Failure, checkup: Checkup) -> None:
     console.print(heading.append(first.result.status, style="red"), soft_wrap=True)
     lines = [first.result.message, *_pattern(failure, checkup)]
     if smallest.trial.problem != first.trial.problem:
-        lines.append(f"smallest case that fails so: {problem_label(smallest.trial.problem)}")
+        lines.append(f"smallest failing case: {problem_label(smallest.trial.problem)}")
     lines.append(f"repeat: {command_for(smallest)}")
     console.print(Text(indent(printable("\n".join(lines)), "  ")), soft_wrap=True)
 
@@ -76,8 +74,6 @@ def verdict_line(checkup: Checkup, failures: list[Failure], device: Device) -> T
 
 def command_for(case: Checked) -> str:
     command = repeat_command(replace(case.result, tile=case.trial.tile))
-    if Path(sys.argv[0]).name in ("invoke", "inv") or Path(sys.argv[0]).parent.name == "invoke":
-        command = "invoke " + command.partition(" ")[2]
     command += f" --seed {case.trial.seed}" if case.trial.seed else ""
     return command + " --sanitize" * ("compute-sanitizer's" in case.result.message)
 

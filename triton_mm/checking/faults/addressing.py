@@ -104,9 +104,12 @@ def _hypothesis(scene: Scene, suspect: _Suspect) -> Hypothesis:
     def reproduces(sample: Sample) -> Tensor:
         return torch.cat([_test(scene, [route], sample)[0] for route in routes]).any(0)
 
-    return Hypothesis(
-        suspect.describe(), reproduces, suspect.rivals, untestable=lambda sample: _test(scene, routes[:1], sample)[1][0]
-    )
+    def untestable(sample: Sample) -> Tensor:
+        return _test(scene, routes[:1], sample)[1][0]
+
+    # Where no store lands, C keeps whatever it held. But if that is most of it, the few hits have another cause.
+    least = 0.3 if store != Store() else 0
+    return Hypothesis(suspect.describe(), reproduces, suspect.rivals, least=least, untestable=untestable)
 
 
 def _matrices(scene: Scene) -> dict[str, Tensor]:
@@ -181,7 +184,7 @@ def _describe(scene: Scene, orders: dict[str, _Order]) -> Finding:
     if orders[name].pitch == width:
         return Finding("wrong-stride", evidence, f"{name} is a view whose pitch is not its width. {indexing}")
     hint = f"{name} is indexed with another matrix's width or stride, which goes unnoticed while they are equal."
-    right = f" Its rows are {cols} long: {in_c}." if true[name] == (False, width) else ""
+    right = f" Its pitch is {low}.stride(0), here {cols}. In CUDA C: {in_c}." if true[name] == (False, width) else ""
     return Finding("wrong-stride", evidence, hint + (right or f" {indexing}"))
 
 

@@ -37,15 +37,34 @@ def unwritten(scene: Scene, blanks: Sample) -> Finding:
     if region.kind == "everywhere":
         evidence = f"C holds {held} where the product belongs: nothing was stored."
         hint = "the kernel did not run (check the launch's error), its grid is empty, or it stores to another buffer."
-    elif region.kind == "edge":
+    elif _is_remainder(scene):
         evidence = f"C's edge holds {held}: it was never stored."
         hint = (
             "the grid is too small: M // BLOCK_M rounds down. Use triton.cdiv(M, BLOCK_M), or (m + TILE - 1) / TILE, "
-            "for M and N both, each on its own axis, and mask the store with < M and < N."
+            "for M and N both."
         )
     else:
         evidence = f"The wrong elements hold {held}: they were never stored."
-        hint = (
+        hint = _mixed_up_size(scene) or (
             "no program owns them, or the store's mask excludes them. Check the grid, and the tile of each program id."
         )
     return Finding("unwritten", evidence, hint)
+
+
+def _is_remainder(scene: Scene) -> bool:
+    """Whether the wrong region is an edge that is thinner than a tile."""
+    region = scene.region
+    tile = region.tile or scene.product.c.shape
+    thin = (
+        not start or size - start < side
+        for start, size, side in zip(region.start, scene.product.c.shape, tile, strict=True)
+    )
+    return region.kind == "edge" and all(thin)
+
+
+def _mixed_up_size(scene: Scene) -> str | None:
+    sizes = dict(zip("MNK", scene.product.shape, strict=True))
+    for lines, own, start in zip(("rows", "columns"), "MN", scene.region.start, strict=True):
+        if start and (alias := " or ".join(name for name, size in sizes.items() if size == start)):
+            return f"the stores end after {start:,} {lines}, which is {alias}. The grid and the mask need {own}."
+    return None

@@ -7,9 +7,7 @@ import torch
 from triton_mm.checking.faults.scene import Sample, Scene
 from triton_mm.checking.verdict import Finding
 
-_RUN_IT = (
-    "`triton-mm check --kernel FILE` runs the kernel itself, and so also sees stray reads, stray writes and races."
-)
+RUN_IT = "`triton-mm check --kernel FILE` runs the kernel itself, and so also sees stray reads, stray writes and races."
 
 
 def unknown(scene: Scene, sample: Sample) -> Finding:
@@ -20,7 +18,7 @@ def unknown(scene: Scene, sample: Sample) -> Finding:
 def _clue(scene: Scene, sample: Sample) -> tuple[str, str]:
     product, seen, expected = scene.product, sample.seen, sample.expected
     if len(sample) < 4:
-        return "", _RUN_IT
+        return "", RUN_IT
 
     def equals(values: torch.Tensor, slack: float = 1.0) -> bool:
         return bool(((values - seen).abs() <= slack * sample.bound + seen.abs() * scene.tolerance.storing).all())
@@ -38,7 +36,10 @@ def _clue(scene: Scene, sample: Sample) -> tuple[str, str]:
     if abs(factor - 1) > 1e-3 and equals(expected * factor, 1 + abs(factor)):
         return f"C is {factor:.4g} times the product.", "look for a stray factor, such as BLAS's alpha."
     if equals(expected + offset, 2):
-        return f"C is the product plus {offset:.6g}.", "the accumulator, or a C that is added to, does not start at 0."
+        hint = "the accumulator, or a C that is added to, does not start at 0; or masked loads fill in something but 0."
+        return f"C is the product plus {offset:.4g}.", hint
+    if seen.equal(seen.round()) and not expected.equal(expected.round()) and seen.abs().max() < 100:
+        return "C holds only whole numbers.", "the sum, or a tile on the way to it, has an integer type."
     if product.a.shape == product.b.shape == product.c.shape and equals(
         product.a.double()[sample.at] * product.b.double()[sample.at]
     ):
@@ -54,6 +55,6 @@ def _clue(scene: Scene, sample: Sample) -> tuple[str, str]:
     if len(sample) >= 32 and abs(float(torch.corrcoef(torch.stack([seen, expected]))[0, 1])) < 2.5 / len(sample) ** 0.5:
         return (
             "They bear no relation to the product.",
-            f"if C began uninitialised, they may never have been stored: fill it with NaN first. {_RUN_IT}",
+            f"if C began uninitialised, they may never have been stored: fill it with NaN first. {RUN_IT}",
         )
-    return "", f"some terms are right and some are not: check the masks and offsets of the loads. {_RUN_IT}"
+    return "", f"some terms are right and some are not: check the masks and offsets of the loads. {RUN_IT}"

@@ -112,10 +112,10 @@ def _hypothesis(scene: Scene, times: Tensor, rivals: float) -> Hypothesis:
         taken = sample.terms * times.to(sample.terms.device)
         return scene.matches(sample, taken.sum(-1), root_sum_of_squares(taken))
 
-    return Hypothesis(_repeated(times) if times.max() > 1 else _missing(times), reproduces, rivals)
+    return Hypothesis(_repeated(times) if times.max() > 1 else _missing(times, scene.product.shape), reproduces, rivals)
 
 
-def _missing(times: Tensor) -> Finding:
+def _missing(times: Tensor, shape: tuple[int, int, int]) -> Finding:
     k, runs = len(times), _runs(times == 0)
     absent = sum(stop - start for start, stop in runs)
     start, stop = runs[0]
@@ -125,10 +125,12 @@ def _missing(times: Tensor) -> Finding:
     elif len(runs) == 1 and stop == k:
         evidence = f"C equals the product over {_span(0, start)}; the last {_are(absent, k)} absent."
         hint = "the loop runs K // BLOCK_K times. Round up, and mask the last step's loads with other=0."
-        if absent >= start and _is_block(start):
-            hint = f"only one step's {start} terms arrive: the loop is missing, or runs K // BLOCK_K times. Round up."
-        elif absent >= start & -start:
-            hint = "the loop or its mask ends early. Check that both reach K, and that M or N does not stand for K."
+        if absent >= start & -start:  # more than the tail of any block
+            hint = (
+                "the loop or its mask ends early. If the loop counts in terms, do not multiply its counter by BLOCK_K."
+            )
+            if alias := " or ".join(name for name, size in zip("MN", shape, strict=False) if size == start):
+                hint = f"the loop or its mask ends at {start:,}, which is {alias}. It should end at K."
     elif len(runs) == 1 and start == 0:
         evidence = f"C equals the product over {_span(stop, k)}; the first {_are(absent, k)} absent."
         hint = "the loop starts late, or the pointers advance before the first load."
@@ -160,7 +162,9 @@ def _repeated(times: Tensor) -> Finding:
         hint = "the pointers do not advance with the loop, so it loads the same block again."
         return Finding("repeated-k", f"{evidence}, and without {_spans(dropped)}.", hint)
     hint = "steps of the loop, or slices of split-K, overlap. Advance by exactly as much as a step loads."
-    if len(runs) == 1 and (runs[0][0] == 0 or runs[0][1] == k):
+    if most > 2 and set(times.tolist()) == {1 << power for power in range(most.bit_length())}:
+        hint = "each step doubles the sum so far. tl.dot(a, b, acc) adds acc already: assign it with =, not +=."
+    elif len(runs) == 1 and (runs[0][0] == 0 or runs[0][1] == k):
         hint = "the last step wraps or clamps its index (k % K), or slices overlap. Mask the loads with other=0."
     return Finding("repeated-k", f"{evidence}.", hint)
 
@@ -181,7 +185,3 @@ def _spans(runs: list[tuple[int, int]]) -> str:
 
 def _are(count: int, k: int) -> str:
     return f"{count:,} of {k:,} {'is' if count == 1 else 'are'}"
-
-
-def _is_block(size: int) -> bool:
-    return size > 1 and size & (size - 1) == 0

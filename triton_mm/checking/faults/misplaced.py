@@ -95,4 +95,8 @@ def _hypothesis(scene: Scene, at: tuple[int, int], move: tuple[int, int], rivals
         evidence = f"Around C[{at[0]}, {at[1]}] are the values that belong {' and '.join(parts)}."
         if max(map(abs, move)) == 1:
             hint = "an index is off by one, or a program id is not multiplied by its block size."
+    sizes = dict(zip("MNK", scene.product.shape, strict=True))
+    for axis, (own, noun) in enumerate((("M", "rows"), ("N", "columns"))):
+        if not move[1 - axis] and (alias := [name for name, size in sizes.items() if size == -move[axis]]):
+            hint += f" Or the index of C's {noun} wraps at {alias[0]}, where it should at {own}."
     return Hypothesis(Finding("misplaced-tiles", evidence, hint), reproduces, rivals)

@@ -55,7 +55,8 @@ class Hypothesis:
     finding: Finding
     reproduces: Callable[[Sample], Tensor]
     rivals: float = 1  # how many like it were tried: the more, the more evidence it takes to rule out luck
-    share: float = 1  # of the elements that it must reproduce
+    share: float = 1  # of the elements that must not contradict it
+    least: float = 0  # of the elements that it must reproduce
     untestable: Callable[[Sample], Tensor] | None = None  # elements that it computes from memory which we cannot see
 
 

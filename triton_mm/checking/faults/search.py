@@ -67,6 +67,7 @@ def name_fault(scene: Scene, sample: Sample) -> Finding:
         finding, blank_count = blanks.unwritten(scene, sample[blank]), 0
     else:
         finding, left_over = clues.unknown(scene, sample[~blank]), 0
+        blank_count *= bool(sample.seen.isnan().any())  # among unexplained values, zeros prove nothing
         if explanations:
             finding = _also(finding, f"For {_share(explained, sample)} of them: {explanations[0].finding.evidence}")
 
@@ -139,6 +140,8 @@ def _holds(hypothesis: Hypothesis, sample: Sample) -> bool:
         return False
     covered, reproduced = _covers(hypothesis, sample)
     evidence = float(sample.surprise[reproduced].sum())
+    if reproduced.sum() < hypothesis.least * len(sample):
+        return False
     if 2 * reproduced.sum() < len(sample):  # most of it cannot be tested, which is how a false one survives
         evidence /= 4
     enough = int(covered.sum()) >= hypothesis.share * len(sample)
