@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 
@@ -11,8 +12,7 @@ H100 = ARCHITECTURES["sm_90"]
 PROBLEM = Problem(64, 64, 64, "float16")
 
 
-def ptx(name):
-    kernel = registry.load(name)
+def ptx(kernel):
     return kernel.compile(PROBLEM, kernel.accept(PROBLEM, parse_tile("32x32x32"), H100), H100)[0].code["ptx"]
 
 
@@ -28,9 +28,16 @@ def test_untraced_triton_compiles_as_if_the_lines_were_not_there(tmp_path, monke
     monkeypatch.syspath_prepend(tmp_path)
     from bare_tiled import KERNEL
 
-    without = KERNEL.compile(PROBLEM, KERNEL.accept(PROBLEM, parse_tile("32x32x32"), H100), H100)[0].code["ptx"]
+    without = ptx(KERNEL)
     assert len(instructions(without)) > 100
-    assert sorted(instructions(ptx("triton.tiled"))) == sorted(instructions(without))
+    assert sorted(instructions(ptx(registry.load("triton.tiled")))) == sorted(instructions(without))
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_untraced_cuda_has_no_printf():
+    code = ptx(registry.load("cuda.shared"))
+    assert "bar.sync" in code
+    assert "printf" not in code
 
 
 @pytest.mark.parametrize(

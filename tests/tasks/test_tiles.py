@@ -7,6 +7,7 @@ from invoke.exceptions import Exit
 
 from triton_mm.tasks import explain
 from triton_mm.tasks.tiles import tiles
+from triton_mm.trace.tile import PrintedTile, Trace
 
 LOG = str(Path(__file__).parents[1] / "trace/captures/gpu-2x2-blocks.log.gz")
 
@@ -72,3 +73,17 @@ def test_bad_input_exits_2(flags, message):
         tiles(Context(), **flags)
     assert raised.value.code == 2
     assert message in raised.value.message
+
+
+def test_kernels_that_differ_exit_1_and_keep_stdout_for_records(monkeypatch, capfd):
+    def printed(request, value):
+        tile = PrintedTile(kernel=request.kernel, program=(0, 0), step=0, name="a", values=[[1, value]], missing=0)
+        return request, Trace(request.kernel, [tile], backend="cpu")
+
+    monkeypatch.setattr("triton_mm.tasks.tiles.capture_together", lambda requests: list(map(printed, requests, (2, 3))))
+    with pytest.raises(Exit) as raised:
+        tiles(Context(), kernel="triton.tiled,cuda.shared", json=True)
+    out, err = capfd.readouterr()
+    assert raised.value.code == 1
+    assert [json.loads(line)["differs_at"] for line in out.splitlines()] == [[0, 1], [0, 1]]
+    assert "first difference: program 0,0, step 0, a[0, 1]" in err

@@ -198,6 +198,7 @@ def test_one_step_printed_twice_with_other_values_is_not_guessed():
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace(" ", "\N{NO-BREAK SPACE}").encode(),
         lambda text: gzip.compress(text.encode()),
         lambda text: text.replace("pid", "12:00:01 [rank0]: \x1b[32mpid").replace("\n", "\x1b[0m\n").encode(),
         lambda text: text.replace("\n", "\nepoch 1: loss [0.5]\n\n").encode() + b"\xff\xfe\x00",

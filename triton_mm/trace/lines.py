@@ -20,6 +20,7 @@ Index = tuple[int, ...]
 
 _HEADING = re.compile(r"\d{1,10}, \d{1,10}, \d{1,10}\).*:(?: \(operand \d+\))?")
 _ARRAY = re.compile(r"\((\d{1,10}, \d{1,10}, \d{1,10})\) (.*?:)  (\[.*)", re.DOTALL)
+_ARRAY_HEADING = re.compile(r"\(\d+, \d+, \d+\)  \S")
 _TOKEN = re.compile(r"[\[\]]|[^\s\[\]]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _WORDS: dict[str, Number] = {"True": 1, "False": 0, "(nil)": 0}
@@ -66,8 +67,8 @@ def scan(lines: Iterable[str]) -> Printed:
     # Nearly every line has the pid and label of an earlier one. Looking those up is faster than matching them.
     known: dict[tuple[str, str], Elements] = {}
     for line in lines:
-        if "\x1b" in line:
-            line = _COLOUR.sub("", line)
+        if "\x1b" in line or not line.isascii():
+            line = _COLOUR.sub("", line).replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
         # From the right, because a line that was cut short has the next one glued to it.
         _, opening, rest = line.rpartition("pid (")
         pid, found, rest = rest.partition(") idx (")
@@ -113,6 +114,9 @@ class _ArrayReader:
             self.close(cut=True)
             self._open(match[1], match[2])
             line = match[3]
+        elif line.startswith("(") and _ARRAY_HEADING.match(line):
+            self._printed.damaged += 1
+            return
         elif self._array is None:
             return
         tokens = _TOKEN.findall(line)
