@@ -6,11 +6,14 @@ import triton.language as tl
 
 @triton.jit
 def grouped_tile(tile: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, group_m: tl.tensor) -> tl.tuple:
-    """The matrix, tile row and tile column of a tile's number. Numbers run down `group_m` rows, then move right."""
+    """The matrix, tile row and tile column of a tile's number.
+
+    Numbers run down `group_m` rows, then move right. With a negative `group_m` they run across columns, then move down.
+    """
     batch = tile // (tiles_m * tiles_n)
     tile -= batch * (tiles_m * tiles_n)
-    flip = group_m > 1000
-    group = group_m % 1000
+    flip = group_m < 0
+    group = tl.abs(group_m)
     rows, cols = tl.where(flip, tiles_n, tiles_m), tl.where(flip, tiles_m, tiles_n)
     first = tile // (group * cols) * group
     tile -= first * cols

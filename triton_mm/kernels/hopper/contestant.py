@@ -35,7 +35,8 @@ class Config:
     rows: int  # of the tile, for each of them
     a_transposed: bool
     b_transposed: bool
-    promote: bool
+    asynchronous: bool
+    in_turn: bool
     activation: str | None
     store: str  # "tma"; "staged": pointers, by way of shared memory; "direct": pointers, from the accumulator
     store_width: int  # elements in one staged store
@@ -80,10 +81,10 @@ def sharing_of(tiles: int, steps: int, splits: int, multiprocessors: int) -> Sha
 class Hopper(TritonKernel):
     name = "triton.hopper"
     summary = "Gluon: a loading warp, asynchronous wgmma, overlapped stores, stream-K"
-    dtypes = (*HALF_DTYPES, "int8", *FP8_DTYPES)
+    dtypes = (*HALF_DTYPES, "float64", "int8", *FP8_DTYPES)
     batched_and_fused = True
     powers_of_two = ("block_n", "block_k")
-    may_be_zero = ("alternate", "swap", "splits", "defer", "prefetch", "lead")
+    may_be_zero = ("alternate", "swap", "splits", "defer", "prefetch", "lead", "order", "group_n")
 
     def sources(self) -> Iterable[Path]:
         return {*super().sources(), *Path(__file__).parent.glob("*.py")}
@@ -102,6 +103,8 @@ class Hopper(TritonKernel):
             "defer": 1,
             "prefetch": 0,
             "tail": 1,
+            "order": 0,
+            "group_n": 0,
             "lead": 8,
             "programs": 132,
         }
@@ -126,7 +129,7 @@ class Hopper(TritonKernel):
         splits = 1 if tile["alternate"] else tile["splits"]
         sharing = sharing_of(problem.batch * tiles_m * tiles_n, steps, splits, multiprocessors)
         partial = partial_sums(plan, sharing, tile["block_m"], tile["block_n"])
-        grid = tiles_m, tiles_n, tile["group_m"]
+        grid = tiles_m, tiles_n, -tile["group_n"] or tile["group_m"]
         tail = sharing.whole % multiprocessors if tile["tail"] > 1 and sharing.whole > multiprocessors else 0
         if tail:
             sharing = Sharing(sharing.whole - tail, 0, 1, 1)
@@ -147,7 +150,7 @@ class Hopper(TritonKernel):
             _launch(
                 plan, small, a, b, partial, grid, (sharing.whole, cut_m, cut_n), Sharing(tail << cut_m + cut_n, 0, 1, 1)
             )
-        return add_slices(plan, partial, sharing, tile["group_m"])
+        return add_slices(plan, partial, sharing, grid[2])
 
 
 def _launch(plan, tile, a, b, partial, grid, cuts, sharing):
@@ -178,7 +181,7 @@ def _config(plan: Plan, tile: Sizes, a: Matrix, b: Matrix) -> Config:
     ring = _ring_bytes(problem, tile)
     room = (_HALF_A_MULTIPROCESSOR if ring < _HALF_A_MULTIPROCESSOR else plan.device.shared_bytes) - ring
     fitting = max(room // max(_staging_bytes(problem, tile), 1), 1)
-    promote = problem.dtype in FP8_DTYPES
+    promote = problem.dtype in (*FP8_DTYPES, "float64")
     return Config(
         block_m=tile["block_m"],
         block_n=tile["block_n"],
@@ -190,14 +193,15 @@ def _config(plan: Plan, tile: Sizes, a: Matrix, b: Matrix) -> Config:
         rows=rows,
         a_transposed=a.column_major,
         b_transposed=b.column_major,
-        promote=promote,
+        asynchronous=not promote,
+        in_turn=bool(tile["order"]),
         activation=problem.activation,
         store=store,
         store_width=next(widths, 1) if store == "staged" and not c.misalignment else 1,
         store_buffers=min(1 << fitting.bit_length() - 1, chunks),
         chunk_n=chunk_n,
         defer=bool(tile["defer"])
-        and store != "direct"
+        and store == "tma"
         and c.dtype.itemsize == 2
         and not promote
         and not (tile["consumers"] == 3 and rows * tile["block_n"] > 64 * 128)

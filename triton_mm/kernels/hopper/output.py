@@ -63,9 +63,7 @@ def store_chunk(
             as_matrix(block, False).store(chunk)
             LANES: gl.constexpr = min(CONFIG.chunk_n // CONFIG.store_width, 32)
             ROW_WISE: gl.constexpr = gl.BlockedLayout([1, CONFIG.store_width], [32 // LANES, LANES], [4, 1], [1, 0])
-            for first in gl.static_range(0, CONFIG.rows, 16):
-                rows = as_matrix(block, False).slice(first, 16).load(ROW_WISE)
-                _store_through_pointers(output, rows, batch, row + first, col, CONFIG.store_width)
+            _store_through_pointers(output, as_matrix(block, False).load(ROW_WISE), batch, row, col, CONFIG.store_width)
 
 
 @gluon.jit

@@ -1,0 +1,117 @@
+"""One step of K on the tensor cores, in the way that suits the dtype."""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, mma_v2, warpgroup_mma, warpgroup_mma_wait
+
+from triton_mm.kernels.hopper.output import split_columns
+from triton_mm.kernels.hopper.ring import Ring, advance, as_matrix
+
+# Named barriers between two consumers. Triton's own have lower numbers.
+_AWAIT_TURN = gl.constexpr("bar.sync $1, 256; // $0")
+_PASS_TURN = gl.constexpr("bar.arrive $1, 256; // $0")
+_FIRST_BARRIER = gl.constexpr(8)
+
+
+@gluon.jit
+def empty_sum(ring: Ring, CONFIG: gl.constexpr) -> gl.tensor:
+    if ring.a.dtype == gl.float64:
+        acc = gl.zeros([CONFIG.rows, CONFIG.block_n], gl.float64, gl.NVMMADistributedLayout([2, 0], [4, 1], [16, 8]))
+    else:
+        WIDTH: gl.constexpr = min(CONFIG.block_n, 128 if ring.a.dtype == gl.int8 else 256)  # the most that Triton emits
+        DEPTH: gl.constexpr = 256 // ring.a.dtype.primitive_bitwidth
+        LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, WIDTH, DEPTH])
+        acc = gl.zeros([CONFIG.rows, CONFIG.block_n], gl.int32 if ring.a.dtype == gl.int8 else gl.float32, LAYOUT)
+    return acc
+
+
+@gluon.jit
+def multiply_steps(
+    ring: Ring, acc: gl.tensor, stage: gl.tensor, phase: gl.tensor, first: gl.tensor, end: gl.tensor,
+    STRIP: gl.constexpr, CONFIG: gl.constexpr,
+) -> gl.tuple:  # fmt: skip
+    for step in range(first, end):
+        acc, stage, phase = start_step(ring, acc, stage, phase, step, STRIP, CONFIG)
+    return finish_steps(ring, acc, stage, CONFIG), stage, phase
+
+
+@gluon.jit
+def start_step(
+    ring: Ring, acc: gl.tensor, stage: gl.tensor, phase: gl.tensor, step: gl.tensor,
+    STRIP: gl.constexpr, CONFIG: gl.constexpr,
+) -> gl.tuple:  # fmt: skip
+    a = as_matrix(ring.a.index(stage * CONFIG.strips + STRIP), CONFIG.a_transposed)
+    b = as_matrix(ring.b.index(stage), CONFIG.b_transposed)
+    mbarrier.wait(ring.filled.index(stage), phase)
+    if CONFIG.asynchronous:
+        # This step's wgmma stays in flight. Waiting for the one before it frees the stage before.
+        acc = warpgroup_mma_wait(1, deps=[warpgroup_mma(a, b, acc, use_acc=step > 0, is_async=True)])
+        mbarrier.arrive(ring.drained.index(_before(ring, stage)), pred=step > 0)
+    elif a.dtype == gl.float64:
+        # wgmma has no float64. The older instruction takes its operands from registers.
+        a_values = a.load(gl.DotOperandLayout(0, acc.type.layout, 1))
+        acc = mma_v2(a_values, b.load(gl.DotOperandLayout(1, acc.type.layout, 1)), acc)
+        mbarrier.arrive(ring.drained.index(stage))
+    else:
+        acc = _fp8_step(a, b, acc, ring.drained.index(stage), STRIP, CONFIG)
+    stage, phase = advance(ring, stage, phase)
+    return acc, stage, phase
+
+
+@gluon.jit
+def finish_steps(ring: Ring, acc: gl.tensor, stage: gl.tensor, CONFIG: gl.constexpr) -> gl.tensor:
+    if CONFIG.asynchronous:
+        acc = warpgroup_mma_wait(0, deps=[acc])
+        mbarrier.arrive(ring.drained.index(_before(ring, stage)))
+    return acc
+
+
+@gluon.jit
+def pass_turn(STRIP: gl.constexpr, CONFIG: gl.constexpr) -> None:
+    _named_barrier(_PASS_TURN, (STRIP + 1) % CONFIG.strips)
+
+
+@gluon.jit
+def _fp8_step(
+    a: gl.shared_memory_descriptor, b: gl.shared_memory_descriptor, acc: gl.tensor,
+    drained: gl.shared_memory_descriptor, STRIP: gl.constexpr, CONFIG: gl.constexpr,
+) -> gl.tensor:  # fmt: skip
+    """fp8 tensor cores keep about 14 bits of a sum, so each step's sum moves to an ordinary float32 one."""
+    if CONFIG.block_n == 256:  # there are registers for only half a step's sum
+        left, right = split_columns(acc, 128)
+        part = _fp8_product(a, b.slice(0, 128, dim=1), STRIP, CONFIG)
+        left = gl.convert_layout(left, part.type.layout) + part
+        part = _fp8_product(a, b.slice(128, 128, dim=1), STRIP, CONFIG)
+        mbarrier.arrive(drained)
+        joined = gl.join(left, gl.convert_layout(right, part.type.layout) + part).permute([0, 2, 1]).reshape(acc.shape)
+        acc = gl.convert_layout(joined, acc.type.layout, assert_trivial=True)
+    else:
+        part = _fp8_product(a, b, STRIP, CONFIG)
+        mbarrier.arrive(drained)
+        acc += part
+    return acc
+
+
+@gluon.jit
+def _fp8_product(
+    a: gl.shared_memory_descriptor, b: gl.shared_memory_descriptor, STRIP: gl.constexpr, CONFIG: gl.constexpr
+) -> gl.tensor:
+    WIDTH: gl.constexpr = min(CONFIG.block_n, 128)
+    unused = gl.zeros([CONFIG.rows, WIDTH], gl.float32, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, WIDTH, 32]))
+    # Left alone, the consumers fall into step, and the tensor cores idle while all of them add.
+    if CONFIG.in_turn:
+        _named_barrier(_AWAIT_TURN, STRIP)
+    product = warpgroup_mma(a, b, unused, use_acc=False, is_async=True)
+    if CONFIG.in_turn:
+        pass_turn(STRIP, CONFIG)
+    return warpgroup_mma_wait(0, deps=[product])
+
+
+@gluon.jit
+def _named_barrier(PTX: gl.constexpr, STRIP: gl.constexpr) -> None:
+    gl.inline_asm_elementwise(PTX, "=r,r", [gl.to_tensor(_FIRST_BARRIER + STRIP)], gl.int32, is_pure=False, pack=1)
+
+
+@gluon.jit
+def _before(ring: Ring, stage: gl.tensor) -> gl.tensor:
+    return gl.where(stage == 0, ring.b.shape[0], stage) - 1
