@@ -39,7 +39,8 @@ __global__ void __launch_bounds__(THREADS_M * THREADS_N) shared_kernel(Matrix a,
                 const int row = threadIdx.y + i * THREADS_M, col = threadIdx.x + j * THREADS_N;
                 if (row >= BLOCK_M || col >= BLOCK_N) continue;
                 for (int k = 0; k < BLOCK_K; k++) sums[i][j] += a_tile[row][k] * b_tile[k][col];
-                PRINT_CELL("acc", sums[i][j], row, col, BLOCK_M, BLOCK_N, step, origin.row, origin.col, c.height, c.width);
+                PRINT_CELL("acc", sums[i][j], row, col, BLOCK_M, BLOCK_N, step,
+                           origin.row, origin.col, c.height, c.width);
             }
         }
         __syncthreads();  // everyone has read them before the next step overwrites them

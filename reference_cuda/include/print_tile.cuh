@@ -23,7 +23,8 @@
 
 #define PRINT_TILE(...) tile_print::tile(tile_print_program(), __VA_ARGS__)
 #define PRINT_CELL(...) tile_print::cell(tile_print_program(), __VA_ARGS__)
-#define PRINT_AS_PROGRAM(row, col) const auto tile_print_program = [=] { return tile_print::Program{int(row), int(col)}; }
+#define PRINT_AS_PROGRAM(row, col) \
+    const auto tile_print_program = [=] { return tile_print::Program{int(row), int(col)}; }
 
 namespace tile_print {
 

@@ -125,7 +125,7 @@ def _show(
     for note in notes:
         print_prose(console, f"note: {note}")
     for comparison in comparisons:
-        print_prose(console, verdict(comparison), "bold red" if comparison.difference else "bold")
+        console.print(verdict(comparison), style="bold red" if comparison.difference else "bold", soft_wrap=True)
     for trace in failed:
         stderr.print(f"{kernel_label(trace.kernel)}: {printable(trace.failure or '')}", soft_wrap=True)
     return int(bool(failed) or any(comparison.difference for comparison in comparisons))

@@ -16,7 +16,7 @@ const unique = (items) => [...new Set(items)];
 const allTiles = () => kernels[state.kernel].tiles;
 const programTiles = () => allTiles().filter((tile) => tile.program === state.program);
 const steps = () => unique(programTiles().map((tile) => tile.step));
-const stepTiles = () => { const step = steps()[state.step]; return programTiles().filter((tile) => tile.step === step); };
+const stepTiles = (step = steps()[state.step]) => programTiles().filter((tile) => tile.step === step);
 const isMasked = (tile, row, col) => tile.mask !== null && !tile.mask[row][col];
 const role = (tile) => (Object.hasOwn(MATRICES, tile.name) ? tile.name : "");
 const span = (first, count) => (count > 1 ? `${first}..${first + count - 1}` : `${first}`);
@@ -90,7 +90,8 @@ function drawTile(group, tile, matrix, step) {
     for (let col = 0; col < cols; col++) {
       const text = short(tile.values[row][col], 3);
       const size = Math.min(14, (1.25 * matrix.dx) / Math.max(text.length, 3));
-      make("text", group, { x: (left + col + 0.5) * matrix.dx, y: (top + row + 0.5) * matrix.dy, "font-size": size }, text);
+      const centre = { x: (left + col + 0.5) * matrix.dx, y: (top + row + 0.5) * matrix.dy };
+      make("text", group, { ...centre, "font-size": size }, text);
     }
   }
 }
@@ -137,7 +138,8 @@ function explain(acc, row, col) {
   if (!factors()) return;
   const [a, b] = factors();
   document.querySelectorAll("td.term").forEach((cell) => cell.classList.remove("term"));
-  const lit = [`.a tr:nth-child(${row + 2}) td`, `.b td:nth-child(${col + 2})`, `.acc tr:nth-child(${row + 2}) td:nth-child(${col + 2})`];
+  const inRow = `tr:nth-child(${row + 2})`, inCol = `td:nth-child(${col + 2})`;
+  const lit = [`.a ${inRow} td`, `.b ${inCol}`, `.acc ${inRow} ${inCol}`];
   byId("tiles").querySelectorAll(lit.join()).forEach((cell) => cell.classList.add("term"));
   const terms = a.values[row].map((value, k) => `${factor(value)}×${factor(b.values[k][col])}`);
   if (terms.length > MOST_TERMS) terms.splice(MOST_TERMS - 1, terms.length - MOST_TERMS, "…");

@@ -31,7 +31,7 @@ void set_matrix(int rows, int cols, const double* host, double* device) {
     }
 }
 
-__global__ void column_major_gemm(int m, int k, const double* a, int lda, const double* b, int ldb, double* c, int ldc) {
+__global__ void by_columns(int m, int k, const double* a, int lda, const double* b, int ldb, double* c, int ldc) {
     const int col = blockIdx.x;
     for (int row = threadIdx.x; row < m; row += blockDim.x) {
         double sum = 0;
@@ -41,7 +41,7 @@ __global__ void column_major_gemm(int m, int k, const double* a, int lda, const 
 }
 
 void gemm(int m, int n, int k, const double* a, int lda, const double* b, int ldb, double* c, int ldc) {
-    column_major_gemm<<<n, 32>>>(m, k, a, lda, b, ldb, c, ldc);
+    by_columns<<<n, 32>>>(m, k, a, lda, b, ldb, c, ldc);
 }
 
 #endif
