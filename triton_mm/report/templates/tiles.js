@@ -21,11 +21,18 @@ const isMasked = (tile, row, col) => tile.mask !== null && !tile.mask[row][col];
 const role = (tile) => (Object.hasOwn(MATRICES, tile.name) ? tile.name : "");
 const span = (first, count) => (count > 1 ? `${first}..${first + count - 1}` : `${first}`);
 
-function short(text, digits = 4) {
+function short(text) {
   if (text === null) return "?";
   const number = Number(text);
-  if (text.length <= digits + 2 || /^-?\d+$/.test(text) || !Number.isFinite(number)) return text;
-  return Math.abs(number) < 1e-3 ? number.toExponential(digits - 2) : String(Number(number.toPrecision(digits)));
+  if (text.length <= 6 || /^-?\d+$/.test(text) || !Number.isFinite(number)) return text;
+  return Math.abs(number) < 1e-3 ? number.toExponential(2) : String(Number(number.toPrecision(4)));
+}
+
+// For a cell of a whole matrix, which has room for five characters or so.
+function brief(text) {
+  const number = Number(text);
+  if (text === null || !Number.isFinite(number) || Number.isInteger(number)) return short(text);
+  return Math.abs(number) < 0.005 ? number.toExponential(0) : number.toFixed(Math.abs(number) < 10 ? 2 : 1);
 }
 
 // A sits left of C and B above it, so a tile of C lines up with the rows and columns that it is made from.
@@ -71,6 +78,8 @@ function drawMatrices() {
       if (name === "acc" || shown.get(key)?.program !== state.program) shown.set(key, tile);
     }
     for (const tile of shown.values()) drawTile(group, tile, matrix, step);
+    const longest = Math.max(3, ...[...group.querySelectorAll(".value")].map((text) => text.textContent.length));
+    group.setAttribute("font-size", Math.min(14, (1.35 * matrix.dx) / longest));
     for (const tile of stepTiles().filter((each) => each.name === name && each.origin)) {
       make("rect", group, { class: "frame", ...box(tile, matrix).rectangle });
     }
@@ -88,10 +97,8 @@ function drawTile(group, tile, matrix, step) {
   if (matrix.dx < 24 || matrix.dy < 14) return;
   for (let row = 0; row < rows; row++) {
     for (let col = 0; col < cols; col++) {
-      const text = short(tile.values[row][col], 3);
-      const size = Math.min(14, (1.25 * matrix.dx) / Math.max(text.length, 3));
       const centre = { x: (left + col + 0.5) * matrix.dx, y: (top + row + 0.5) * matrix.dy };
-      make("text", group, { ...centre, "font-size": size }, text);
+      make("text", group, { class: "value", ...centre }, brief(tile.values[row][col]));
     }
   }
 }
