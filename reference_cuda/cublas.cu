@@ -43,7 +43,8 @@ struct Transposed {
     int64_t leading;
 
     explicit Transposed(Matrix matrix) {
-        const bool row_major = matrix.width == 1 || (matrix.col_stride == 1 && (matrix.height == 1 || matrix.row_stride >= matrix.width));
+        const bool row_major =
+            matrix.width == 1 || (matrix.col_stride == 1 && (matrix.height == 1 || matrix.row_stride >= matrix.width));
         const Matrix stored = row_major ? matrix : matrix.transposed();
         operation = row_major ? CUBLAS_OP_N : CUBLAS_OP_T;
         // The stride of a lone row means nothing, but cuBLAS checks it.
@@ -59,7 +60,7 @@ void matmul(Matrix a, Matrix b, Matrix c, void* workspace, size_t workspace_byte
 
     const Transposed a_t(a), b_t(b), c_t(c);
     const Accumulator one = 1, zero = 0;
-    check(cublasGemmEx_64(handle, b_t.operation, a_t.operation, c.width, c.height, a.width, &one,
-                          b.data, TYPE, b_t.leading, a.data, TYPE, a_t.leading, &zero, c.data, TYPE, c_t.leading,
-                          COMPUTE, CUBLAS_GEMM_DEFAULT));
+    check(cublasGemmEx_64(handle, b_t.operation, a_t.operation, c.width, c.height, a.width, &one, b.data, TYPE,
+                          b_t.leading, a.data, TYPE, a_t.leading, &zero, c.data, TYPE, c_t.leading, COMPUTE,
+                          CUBLAS_GEMM_DEFAULT));
 }

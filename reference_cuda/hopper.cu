@@ -1,22 +1,12 @@
 // Warp specialisation (sm_90a): nothing that the tensor cores could wait for is left in their way.
 //
-// A block stays on its multiprocessor for tile after tile. A producer warpgroup only loads, and runs ahead into the next
-// tile; two consumer warpgroups only multiply. Neighbouring blocks form a cluster, in which each fetches a part of the
-// tile that they share and multicasts it. A finished tile is rounded into spare registers and leaves through TMA while the
-// next one is being multiplied.
+// A block stays on its multiprocessor for tile after tile. A producer warpgroup only loads, and runs ahead into the
+// next tile; two consumer warpgroups only multiply. Neighbouring blocks form a cluster, in which each fetches a part of
+// the tile that they share and multicasts it. A finished tile is rounded into spare registers and leaves through TMA
+// while the next one is being multiplied.
 #include "cluster.cuh"
 #include "partial_sums.cuh"
 #include "schedule.cuh"
-
-#ifndef X_DEFER
-#define X_DEFER 1
-#endif
-#ifndef X_PDL
-#define X_PDL 1
-#endif
-#ifndef X_TUNE
-#define X_TUNE
-#endif
 
 static_assert(BLOCK_M == 128, "two consumers of 64 rows each");
 constexpr int CONSUMER_WARPS = 8, THREADS = 128 + 32 * CONSUMER_WARPS;
@@ -38,7 +28,8 @@ struct Shared {
 struct Seat {
     int worker, rank, row, col;
 
-    __device__ Seat() : worker(blockIdx.x / CLUSTER), rank(blockIdx.x % CLUSTER), row(rank % CLUSTER_M), col(rank / CLUSTER_M) {}
+    __device__ Seat()
+        : worker(blockIdx.x / CLUSTER), rank(blockIdx.x % CLUSTER), row(rank % CLUSTER_M), col(rank / CLUSTER_M) {}
 
     __device__ Origin origin(const Schedule& schedule, int tile) const {
         const Origin place = schedule.place(tile);
@@ -64,7 +55,7 @@ __device__ void produce(Shared& shared, const Schedule& schedule, const CUtensor
         if (turn == 0) wait_for_previous_grid();
 #pragma unroll 1
         for (int step = piece.begin; step < piece.end; step++, cursor.advance()) {
-            const int k = (turn & schedule.x_reverse ? piece.begin + piece.end - 1 - step : step) * BLOCK_K;
+            const int k = step * BLOCK_K;
             Stage& stage = shared.stages[cursor.stage];
             Barrier& full = shared.full[cursor.stage];
             shared.empty[cursor.stage].wait(cursor.phase ^ 1);  // passes at once on the first lap
@@ -87,7 +78,6 @@ struct Outgoing {
     uint32_t pairs[BLOCK_N / 4];
     Origin origin;
     int sent = BOXES_ACROSS, side = 0;
-    uint64_t policy;
 
     __device__ void take(const Sums& sums, Origin where) {
 #pragma unroll
@@ -106,16 +96,22 @@ struct Outgoing {
         for (int i = 0; i < 4; i++) store_fragments(&outbox[side][row][(2 * i + lane / 16) ^ row % 8], &pairs[4 * i]);
         fence_for_tma();
         __syncwarp();
-        if (elect_one()) store_box(c, origin.row, origin.col + sent * BOX_COLS, outbox[side], policy);
+        if (elect_one()) store_box(c, origin.row, origin.col + sent * BOX_COLS, outbox[side]);
         // Registers cannot be indexed at run time, so the next box moves to the front.
 #pragma unroll
         for (int i = 16; i < BLOCK_N / 4; i++) pairs[i - 16] = pairs[i];
         sent++;
         side ^= 1;
     }
+
+    __device__ void send_rest(Outbox& outbox, const CUtensorMap& c) {
+#pragma unroll 1
+        while (waiting()) send_box(outbox, c);
+    }
 };
 
-__device__ void consume(Shared& shared, const Schedule& schedule, const CUtensorMap& c, PartialSums* partials, int warp) {
+__device__ void consume(Shared& shared, const Schedule& schedule, const CUtensorMap& c, PartialSums* partials,
+                        int warp) {
     const Seat seat;
     const int lane = threadIdx.x % 32;
     const auto release = [&](int stage) {
@@ -123,7 +119,6 @@ __device__ void consume(Shared& shared, const Schedule& schedule, const CUtensor
     };
     Cursor<NUM_STAGES> cursor;
     Outgoing outgoing;
-    outgoing.policy = schedule.x_policy;
     Sums sums;
     Piece piece;
     wait_for_previous_grid();
@@ -135,12 +130,11 @@ __device__ void consume(Shared& shared, const Schedule& schedule, const CUtensor
             wait_for_products<1>();
             if (step > piece.begin) release(previous);
             previous = cursor.stage;
-            if (X_DEFER && outgoing.waiting()) outgoing.send_box(shared.outboxes[warp], c);
+            if (outgoing.waiting()) outgoing.send_box(shared.outboxes[warp], c);
         }
         // Its divisions are slow, so they go here, while the last products are still running.
         const Origin origin = seat.origin(schedule, piece.tile);
-#pragma unroll 1
-        while (X_DEFER && outgoing.waiting()) outgoing.send_box(shared.outboxes[warp], c);
+        outgoing.send_rest(shared.outboxes[warp], c);
         finish_products(sums);
         release(previous);
 
@@ -149,18 +143,17 @@ __device__ void consume(Shared& shared, const Schedule& schedule, const CUtensor
             piece.helps() ? partial.write(sums) : partial.add_to(sums);
         }
         outgoing.take(sums, {origin.row + 16 * warp, origin.col});
-        if (piece.helps()) outgoing.sent = BOXES_ACROSS;
-        while (!X_DEFER && outgoing.waiting()) outgoing.send_box(shared.outboxes[warp], c);
+        if (piece.helps()) outgoing.sent = BOXES_ACROSS;  // its owner stores this tile
     }
     arrive_in_cluster();
-#pragma unroll 1
-    while (outgoing.waiting()) outgoing.send_box(shared.outboxes[warp], c);
+    outgoing.send_rest(shared.outboxes[warp], c);
     if (elect_one()) wait_for_stores<0>();
 }
 
 __global__ void __launch_bounds__(THREADS, 1)
-hopper_kernel(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
-              const __grid_constant__ CUtensorMap c, const __grid_constant__ Schedule schedule, PartialSums* partials) {
+    hopper_kernel(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
+                  const __grid_constant__ CUtensorMap c, const __grid_constant__ Schedule schedule,
+                  PartialSums* partials) {
     extern __shared__ Shared memory[];
     Shared& shared = memory[0];
     // The shuffle shows the compiler that all lanes agree, which keeps wgmma's addresses in uniform registers.
@@ -199,7 +192,7 @@ void matmul(Matrix a, Matrix b, Matrix c, void* workspace, cudaStream_t stream) 
     cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeClusterDimension},
                                          {cudaLaunchAttributeProgrammaticStreamSerialization}};
     attributes[0].val.clusterDim = {CLUSTER, 1, 1};
-    attributes[1].val.programmaticStreamSerializationAllowed = X_PDL;
+    attributes[1].val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t launch = {CLUSTER, THREADS, sizeof(Shared), stream, attributes, 1};
 
     int clusters = 0;
@@ -207,9 +200,9 @@ void matmul(Matrix a, Matrix b, Matrix c, void* workspace, cudaStream_t stream) 
     if (clusters == 0) throw std::runtime_error("the card has no room for a cluster of this kernel");
     Schedule schedule(ceil_div(c.height, CLUSTER_M * BLOCK_M), ceil_div(c.width, CLUSTER_N * BLOCK_N),
                       ceil_div(GROUP_M, CLUSTER_M), ceil_div(a.width, BLOCK_K), clusters, HANDOVER);
-    X_TUNE;
     launch.gridDim = schedule.workers * CLUSTER;
     launch.numAttrs = 2;
-    cudaLaunchKernelEx(&launch, hopper_kernel, tensor_map(a, A_ROWS), tensor_map(B_TRANSPOSED ? b.transposed() : b, B_ROWS),
-                       tensor_map(c, 16), schedule, static_cast<PartialSums*>(workspace));
+    cudaLaunchKernelEx(&launch, hopper_kernel, tensor_map(a, A_ROWS),
+                       tensor_map(B_TRANSPOSED ? b.transposed() : b, B_ROWS), tensor_map(c, 16), schedule,
+                       static_cast<PartialSums*>(workspace));
 }

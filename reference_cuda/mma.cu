@@ -1,8 +1,8 @@
 // Tensor cores, through ldmatrix and mma.sync (sm_80 and newer).
 //
-// One mma.sync does a warp's 16x8x16 product: 64 times the work of a multiply-add instruction. Feeding it is now the whole
-// problem. ldmatrix fetches four fragments at once, from tiles whose 16-byte chunks are swizzled so that the eight rows
-// of a fragment lie in different banks, and cp.async keeps several steps in flight.
+// One mma.sync does a warp's 16x8x16 product: 64 times the work of a multiply-add instruction. Feeding it is now the
+// whole problem. ldmatrix fetches four fragments at once, from tiles whose 16-byte chunks are swizzled so that the
+// eight rows of a fragment lie in different banks, and cp.async keeps several steps in flight.
 #include "async_copy.cuh"
 #include "fragments.cuh"
 
@@ -14,7 +14,8 @@ struct SwizzledTile {
     static constexpr int ACROSS = COLS / 8;
     uint4 chunks[ROWS][ACROSS];
 
-    // The banks repeat every 8 chunks. XOR with the row spreads a column of chunks over all of them, and wastes no space.
+    // The banks repeat every 8 chunks. XOR with the row spreads a column of chunks over all of them, and wastes no
+    // space.
     __device__ uint4* chunk(unsigned row, unsigned col) {
         return &chunks[row][col / 8 ^ (ACROSS >= 8 ? row % 8 : row / 2 % 4)];
     }
@@ -25,7 +26,8 @@ struct SwizzledTile {
 #pragma unroll
         for (int i = 0; i < ROWS; i += THREADS / ACROSS) {
             if (ALIGNED) {
-                copy_async<16>(chunk(row + i, col), first + i * from.row_stride, from.contains(row0 + row + i, col0 + col));
+                copy_async<16>(chunk(row + i, col), first + i * from.row_stride,
+                               from.contains(row0 + row + i, col0 + col));
                 continue;
             }
             // cp.async needs an aligned source. Other rows come an element at a time.
@@ -76,7 +78,8 @@ __global__ void __launch_bounds__(THREADS) mma_kernel(Matrix a, Matrix b, Matrix
     const unsigned steps = ceil_div(a.width, BLOCK_K);
     float sums[WARP_M / 16][WARP_N / 2] = {};
 
-    // Steps past the end copy zeros. With no branch in the loop, the compiler can weave the copies between the products.
+    // Steps past the end copy zeros. With no branch in the loop, the compiler can weave the copies between the
+    // products.
     const auto start_copy = [&](unsigned step) {
         Stage& stage = stages[step % NUM_STAGES];
         stage.a.start_copy(a, origin.row, step * BLOCK_K);

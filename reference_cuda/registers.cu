@@ -1,7 +1,7 @@
 // Each thread keeps a small tile of C in registers.
 //
-// With one element a thread, every multiply-add reads shared memory twice, and that is the limit. An 8x8 tile is an outer
-// product: 16 reads feed 64 multiply-adds.
+// With one element a thread, every multiply-add reads shared memory twice, and that is the limit. An 8x8 tile is an
+// outer product: 16 reads feed 64 multiply-adds.
 #include "matrix.cuh"
 
 constexpr int THREADS_N = BLOCK_N / THREAD_N;
@@ -9,14 +9,23 @@ constexpr int THREADS = BLOCK_M / THREAD_M * THREADS_N;
 
 template <int ROWS, int COLS>
 __device__ void load_tile(float (&tile)[ROWS][COLS], Matrix from) {
+    constexpr int PASSES = ceil_div(ROWS * COLS, THREADS);
+    // All the loads start before the first store, so that they wait for memory together.
+    float values[PASSES];
 #pragma unroll
-    for (int pass = 0; pass < ceil_div(ROWS * COLS, THREADS); pass++) {
-        const int index = pass * THREADS + threadIdx.x, row = index / COLS, col = index % COLS;
-        if (row < ROWS) tile[row][col] = from.at_or_zero(row, col);
+    for (int pass = 0; pass < PASSES; pass++) {
+        const unsigned index = pass * THREADS + threadIdx.x;
+        values[pass] = from.at_or_zero(index / COLS, index % COLS);
+    }
+#pragma unroll
+    for (int pass = 0; pass < PASSES; pass++) {
+        const unsigned index = pass * THREADS + threadIdx.x;
+        if (ROWS * COLS % THREADS == 0 || index < ROWS * COLS) tile[index / COLS][index % COLS] = values[pass];
     }
 }
 
-__global__ void __launch_bounds__(THREADS) registers_kernel(Matrix a, Matrix b, Matrix c) {
+__global__ void __launch_bounds__(THREADS, blocks_to_fit(THREADS, THREAD_M* THREAD_N))
+    registers_kernel(Matrix a, Matrix b, Matrix c) {
     __shared__ float a_tile[BLOCK_M][BLOCK_K];
     __shared__ float b_tile[BLOCK_K][BLOCK_N];
     const Origin origin = tile_origin(c, BLOCK_M, BLOCK_N);

@@ -1,13 +1,13 @@
 // A's tile stays in registers, and lanes pass it to each other with __shfl_sync.
 //
-// The threads of one row of C all need the same row of A. Each loads a piece and lends it to the others, so only B needs
-// shared memory. A shuffle reaches no further than a warp, so a row of the tile must lie within one.
+// The threads of one row of C all need the same row of A. Each loads a piece and lends it to the others, so only B
+// needs shared memory. A shuffle reaches no further than a warp, so a row of the tile must lie within one.
 #include "matrix.cuh"
 
 static_assert(32 % BLOCK_N == 0, "a tile row must lie within a warp");
 constexpr int PIECES = ceil_div(BLOCK_K, BLOCK_N);
 
-__global__ void __launch_bounds__(BLOCK_M * BLOCK_N) shuffle_kernel(Matrix a, Matrix b, Matrix c) {
+__global__ void __launch_bounds__(BLOCK_M* BLOCK_N) shuffle_kernel(Matrix a, Matrix b, Matrix c) {
     __shared__ Accumulator b_tile[BLOCK_K][BLOCK_N];
     const Origin origin = tile_origin(c, BLOCK_M, BLOCK_N);
     const int row = threadIdx.y, col = threadIdx.x;

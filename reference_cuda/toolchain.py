@@ -5,11 +5,14 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 from reference_cuda.errors import MissingTool
+
+NO_NVCC = "nvcc was not found. Install the CUDA toolkit, and put nvcc on PATH or set CUDA_HOME."
 
 
 def cxx() -> str:
@@ -22,12 +25,22 @@ def cxx() -> str:
 
 def cuda_home() -> Path:
     """The folder of the CUDA toolkit."""
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
-    candidates = [f"{home}/bin/nvcc" for home in homes if home] + ["nvcc", "/usr/local/cuda/bin/nvcc"]
-    for candidate in candidates:
-        if (nvcc := shutil.which(candidate)) and (home := _home_of(nvcc)):
+    for folder in _homes():
+        if (nvcc := shutil.which(f"{folder}/bin/nvcc")) and (home := _home_of(nvcc)):
             return home
-    raise MissingTool("nvcc was not found. Install the CUDA toolkit, and put nvcc on PATH or set CUDA_HOME.")
+    raise MissingTool(NO_NVCC)
+
+
+def program(name: str) -> str | None:
+    """One of the toolkit's programs, such as ncu: on PATH, or else in the toolkit."""
+    return shutil.which(name) or next(filter(None, (shutil.which(f"{home}/bin/{name}") for home in _homes())), None)
+
+
+def _homes() -> Iterator[Path | str]:
+    yield from filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")))
+    if (nvcc := shutil.which("nvcc")) and (home := _home_of(nvcc)):
+        yield home
+    yield "/usr/local/cuda"
 
 
 @cache

@@ -11,8 +11,8 @@ constexpr int THREADS = THREADS_M * THREADS_N;
 // With this padding, rows of the transposed tile that are 4 apart start 16 banks apart.
 constexpr int A_PITCH = BLOCK_M + 4;
 
-__global__ void __launch_bounds__(THREADS, THREAD_M * THREAD_N <= 64 ? ceil_div(512, THREADS) : 1)
-vectorized_kernel(Matrix a, Matrix b, Matrix c) {
+__global__ void __launch_bounds__(THREADS, blocks_to_fit(THREADS, THREAD_M* THREAD_N))
+    vectorized_kernel(Matrix a, Matrix b, Matrix c) {
     __shared__ __align__(16) float a_tile[BLOCK_K][A_PITCH];
     __shared__ __align__(16) float b_tile[BLOCK_K][BLOCK_N];
     const Origin origin = tile_origin(c, BLOCK_M, BLOCK_N);

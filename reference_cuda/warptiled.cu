@@ -1,8 +1,8 @@
 // Warp tiles, and loads that run ahead of the arithmetic.
 //
 // A warp takes a compact patch of the block's tile, 4 lanes by 8, so its lanes ask shared memory for only 12 different
-// quads where a long thin strip asks for 18. And cp.async fills the next buffer while this one is multiplied, so no warp
-// waits for global memory, and one barrier a step is enough.
+// quads where a long thin strip asks for 18. And cp.async fills the next buffer while this one is multiplied, so no
+// warp waits for global memory, and one barrier a step is enough.
 #include "async_copy.cuh"
 #include "quads.cuh"
 
@@ -16,7 +16,8 @@ struct __align__(16) Stage {
     float b[BLOCK_K][BLOCK_N + 4];
 };
 
-// A float at a time, which transposes A on the way and takes any strides. A warp covers 8 of K by 4 columns: all 32 banks.
+// A float at a time, which transposes A on the way and takes any strides. A warp covers 8 of K by 4 columns: all 32
+// banks.
 template <bool RAGGED, int PITCH>
 __device__ void copy_floats(float (&tile)[BLOCK_K][PITCH], Matrix from, int k0, int col0) {
     const int k = threadIdx.x % 8, col = threadIdx.x / 8;
@@ -39,7 +40,8 @@ __device__ void copy_quads(float (&tile)[BLOCK_K][BLOCK_N + 4], Matrix from, int
     const float* first = from.data + (k0 + k) * from.row_stride + col0 + col;
 #pragma unroll
     for (int i = 0; i < BLOCK_K; i += THREADS / ACROSS) {
-        copy_async<16>(&tile[k + i][col], first + i * from.row_stride, !RAGGED || from.contains(k0 + k + i, col0 + col));
+        copy_async<16>(&tile[k + i][col], first + i * from.row_stride,
+                       !RAGGED || from.contains(k0 + k + i, col0 + col));
     }
 }
 
@@ -53,8 +55,8 @@ __device__ void fill(Stage& stage, Matrix a, Matrix b, Origin origin, int k0) {
     }
 }
 
-__global__ void __launch_bounds__(THREADS, THREAD_M * THREAD_N <= 64 ? ceil_div(512, THREADS) : 1)
-warptiled_kernel(Matrix a, Matrix b, Matrix c) {
+__global__ void __launch_bounds__(THREADS, blocks_to_fit(THREADS, THREAD_M* THREAD_N))
+    warptiled_kernel(Matrix a, Matrix b, Matrix c) {
     extern __shared__ Stage stages[];
     const Origin origin = tile_origin(c, BLOCK_M, BLOCK_N);
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;

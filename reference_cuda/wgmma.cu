@@ -1,7 +1,8 @@
 // TMA, mbarriers and wgmma (sm_90a): threads stop touching the operands.
 //
-// One thread asks TMA for a whole tile, an mbarrier says when it has landed, and wgmma reads it where it lies. The address
-// arithmetic, the bounds tests and the trip through registers are all gone, and only wgmma reaches Hopper's full rate.
+// One thread asks TMA for a whole tile, an mbarrier says when it has landed, and wgmma reads it where it lies. The
+// address arithmetic, the bounds tests and the trip through registers are all gone, and only wgmma reaches Hopper's
+// full rate.
 #include "wgmma.cuh"
 
 constexpr int THREADS = BLOCK_M / 64 * 128;
@@ -12,7 +13,7 @@ struct Shared {
 };
 
 __global__ void __launch_bounds__(THREADS)
-wgmma_kernel(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b, Matrix c, int steps) {
+    wgmma_kernel(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b, Matrix c, int steps) {
     extern __shared__ Shared memory[];
     Shared& shared = memory[0];
     const Origin origin = tile_origin(c, BLOCK_M, BLOCK_N);

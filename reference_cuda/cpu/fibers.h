@@ -127,8 +127,10 @@ static void run_block() {
         if (waiting[DONE] == thread_count) return;
         if (waiting[READY]) continue;
         if (waiting[AT_EXCHANGE]) {
-            guard::report(guard::FAILED, "deadlock in block (%u, %u, %u): %d threads wait in a shuffle for lanes that "
-                          "wait at __syncthreads", blockIdx.x, blockIdx.y, blockIdx.z, waiting[AT_EXCHANGE]);
+            guard::report(guard::FAILED,
+                          "deadlock in block (%u, %u, %u): %d threads wait in a shuffle for lanes that "
+                          "wait at __syncthreads",
+                          blockIdx.x, blockIdx.y, blockIdx.z, waiting[AT_EXCHANGE]);
             guard::leave();
         }
         for (int thread = 0; thread < thread_count; thread++) {
@@ -160,7 +162,8 @@ static Span static_shared() {
 
 static void run_grid(dim3 grid, dim3 block, size_t shared_bytes) {
     if (guard::call.in_kernel) {
-        guard::report(guard::REFUSED, "the CPU header lacks dynamic parallelism (a launch in a kernel). Run it on a GPU.");
+        guard::report(guard::REFUSED,
+                      "the CPU header lacks dynamic parallelism (a launch in a kernel). Run it on a GPU.");
         guard::leave();
     }
     if (guard::breaks_limit(grid, block, shared_bytes, shared_allowed, SHARED_ON_CARD)) {
@@ -173,7 +176,8 @@ static void run_grid(dim3 grid, dim3 block, size_t shared_bytes) {
     // An earlier launch may have been abandoned with its fibers half-way.
     for (Fiber& fiber : fibers) fiber.started = fiber.started && fiber.state == DONE;
     const Span shared = static_shared();
-    // The segment holds every kernel's variables and some padding, so it tells one kernel's need only where there is one.
+    // The segment holds every kernel's variables and some padding, so it tells one kernel's need only where there is
+    // one.
     if (launch_sites == 1 && shared.bytes >= guard::DEFAULT_SHARED_BYTES + 256) {
         guard::report(guard::REFUSED, "the kernel declares %zu bytes of static shared memory; the limit is %zu",
                       shared.bytes / 256 * 256, guard::DEFAULT_SHARED_BYTES);
@@ -217,7 +221,8 @@ extern "C" void __ubsan_handle_type_mismatch_v1(void* about, void* address) {
     if (!guard::call.in_kernel) return;
     const auto* access = static_cast<const cuda_on_cpu::Access*>(about);
     const unsigned alignment = 1u << access->log_alignment;
-    guard::report(guard::FAILED, "%s:%u: misaligned address: the access needs a multiple of %u bytes, and is %u past one",
+    guard::report(guard::FAILED,
+                  "%s:%u: misaligned address: the access needs a multiple of %u bytes, and is %u past one",
                   guard::file_name(access->file), access->line, alignment, unsigned(uintptr_t(address) % alignment));
     guard::leave();
 }

@@ -39,7 +39,8 @@ T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int lane_mask, int width = 32) {
     const int source = (cuda_on_cpu::lane() ^ lane_mask) & 31;
-    return cuda_on_cpu::shuffle(mask, value, source, source < cuda_on_cpu::lane() ? 32 : width);  // earlier groups are in reach
+    return cuda_on_cpu::shuffle(mask, value, source,
+                                source < cuda_on_cpu::lane() ? 32 : width);  // earlier groups are in reach
 }
 inline void __syncwarp(unsigned mask = ~0u) { cuda_on_cpu::meet_warp(mask, 0, 0); }
 inline unsigned __ballot_sync(unsigned mask, int vote) { return cuda_on_cpu::meet_warp(mask, vote != 0, 0).ballot; }
@@ -47,33 +48,56 @@ inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote
 inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
 
 // A fiber is never interrupted, so every update is atomic.
-#define ATOMIC(name, updated)                  \
-    template <class T, class V>                \
-    T name(T* address, V operand) {            \
+#define ATOMIC(name, updated)                    \
+    template <class T, class V>                  \
+    T name(T* address, V operand) {              \
         const T old = *address, value = operand; \
-        *address = updated;                    \
-        return old;                            \
+        *address = updated;                      \
+        return old;                              \
     }
 ATOMIC(atomicAdd, old + value)
 ATOMIC(atomicSub, old - value)
 ATOMIC(atomicExch, value)
 ATOMIC(atomicMin, value < old ? value : old)
 ATOMIC(atomicMax, value > old ? value : old)
-ATOMIC(atomicAnd, old & value)
+ATOMIC(atomicAnd, old& value)
 ATOMIC(atomicOr, old | value)
 ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 #undef ATOMIC
 template <class T, class U, class V>
-T atomicCAS(T* address, U expected, V value) { return *address == T(expected) ? atomicExch(address, value) : *address; }
+T atomicCAS(T* address, U expected, V value) {
+    return *address == T(expected) ? atomicExch(address, value) : *address;
+}
 
-template <class T> T __ldg(const T* address) { return *address; }
-template <class T> T __ldcg(const T* address) { return *address; }
-template <class T> T __ldcs(const T* address) { return *address; }
-template <class T> void __stcg(T* address, T value) { *address = value; }
-template <class T> void __stcs(T* address, T value) { *address = value; }
+template <class T>
+T __ldg(const T* address) {
+    return *address;
+}
+template <class T>
+T __ldcg(const T* address) {
+    return *address;
+}
+template <class T>
+T __ldcs(const T* address) {
+    return *address;
+}
+template <class T>
+void __stcg(T* address, T value) {
+    *address = value;
+}
+template <class T>
+void __stcs(T* address, T value) {
+    *address = value;
+}
 
-template <class A, class B> auto min(A a, B b) -> decltype(a + b) { return b < a ? b : a; }
-template <class A, class B> auto max(A a, B b) -> decltype(a + b) { return a < b ? b : a; }
+template <class A, class B>
+auto min(A a, B b) -> decltype(a + b) {
+    return b < a ? b : a;
+}
+template <class A, class B>
+auto max(A a, B b) -> decltype(a + b) {
+    return a < b ? b : a;
+}
 inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
 inline double __fma_rn(double a, double b, double c) { return fma(a, b, c); }
 inline float __fmul_rn(float a, float b) { return a * b; }

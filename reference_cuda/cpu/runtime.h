@@ -18,7 +18,11 @@ using cudaStream_t = struct CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;
 constexpr unsigned cudaStreamDefault = 0, cudaStreamNonBlocking = 1;
 enum cudaMemcpyKind {
-    cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault
+    cudaMemcpyHostToHost,
+    cudaMemcpyHostToDevice,
+    cudaMemcpyDeviceToHost,
+    cudaMemcpyDeviceToDevice,
+    cudaMemcpyDefault
 };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize, cudaFuncAttributePreferredSharedMemoryCarveout };
 constexpr int cudaSharedmemCarveoutMaxShared = 100;
@@ -75,15 +79,26 @@ cudaError_t cudaMalloc(T** pointer, size_t bytes) {
     memset((void*)*pointer, 0xff, bytes);  // NaN in every float type
     return cudaSuccess;
 }
-template <class T> cudaError_t cudaMallocAsync(T** pointer, size_t bytes, cudaStream_t) { return cudaMalloc(pointer, bytes); }
-template <class T> cudaError_t cudaMallocHost(T** pointer, size_t bytes) { return cudaMalloc(pointer, bytes); }
-template <class T> cudaError_t cudaMallocManaged(T** pointer, size_t bytes) { return cudaMalloc(pointer, bytes); }
+template <class T>
+cudaError_t cudaMallocAsync(T** pointer, size_t bytes, cudaStream_t) {
+    return cudaMalloc(pointer, bytes);
+}
+template <class T>
+cudaError_t cudaMallocHost(T** pointer, size_t bytes) {
+    return cudaMalloc(pointer, bytes);
+}
+template <class T>
+cudaError_t cudaMallocManaged(T** pointer, size_t bytes) {
+    return cudaMalloc(pointer, bytes);
+}
 inline cudaError_t cudaFree(void* pointer) { return free(pointer), cudaSuccess; }
 inline cudaError_t cudaFreeAsync(void* pointer, cudaStream_t) { return cudaFree(pointer); }
 inline cudaError_t cudaFreeHost(void* pointer) { return cudaFree(pointer); }
 
 inline cudaError_t cudaMemset(void* to, int value, size_t bytes) { return memset(to, value, bytes), cudaSuccess; }
-inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t = 0) { return cudaMemset(to, value, bytes); }
+inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t = 0) {
+    return cudaMemset(to, value, bytes);
+}
 inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
     return memmove(to, from, bytes), cudaSuccess;
 }
@@ -99,10 +114,16 @@ cudaError_t cudaMemcpyToSymbol(T& symbol, const void* from, size_t bytes, size_t
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
 inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int) { return *card = {}, cudaSuccess; }
-inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) { return *value = attribute, cudaSuccess; }
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+    return *value = attribute, cudaSuccess;
+}
 inline cudaError_t cudaEventElapsedTime(float* time, cudaEvent_t, cudaEvent_t) { return *time = 0, cudaSuccess; }
 
-#define NOTHING_TO_DO(name) template <class... Arguments> cudaError_t name(Arguments...) { return cudaSuccess; }
+#define NOTHING_TO_DO(name)          \
+    template <class... Arguments>    \
+    cudaError_t name(Arguments...) { \
+        return cudaSuccess;          \
+    }
 NOTHING_TO_DO(cudaSetDevice)
 NOTHING_TO_DO(cudaDeviceSynchronize)
 NOTHING_TO_DO(cudaStreamCreate)

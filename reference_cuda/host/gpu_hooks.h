@@ -1,5 +1,5 @@
-// Sits between a source and the CUDA runtime, by the linker's --wrap. Every launch is checked, whether or not the source
-// checks it, and work for the default stream goes to the caller's stream, so that it can be captured in a graph.
+// Sits between a source and the CUDA runtime, by the linker's --wrap. Every launch is checked, whether or not the
+// source checks it, and work for the default stream goes to the caller's stream, so that it can be captured in a graph.
 #pragma once
 
 #include <cuda_runtime.h>

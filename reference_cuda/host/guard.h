@@ -47,7 +47,8 @@ constexpr size_t DEFAULT_SHARED_BYTES = 48 << 10;
 static bool breaks_limit(dim3 grid, dim3 block, size_t shared, size_t shared_allowed, size_t shared_on_card) {
     const unsigned long long threads = 1ull * block.x * block.y * block.z;
     if (!threads || !grid.x || !grid.y || !grid.z) {
-        report(FAILED, "the launch asks for a grid of %ux%ux%u blocks of %ux%ux%u threads; every size must be at least 1",
+        report(FAILED,
+               "the launch asks for a grid of %ux%ux%u blocks of %ux%ux%u threads; every size must be at least 1",
                grid.x, grid.y, grid.z, block.x, block.y, block.z);
     } else if (threads > 1024) {
         report(FAILED, "the launch asks for %llu threads in a block (%ux%ux%u); the limit is 1024", threads, block.x,
@@ -58,10 +59,13 @@ static bool breaks_limit(dim3 grid, dim3 block, size_t shared, size_t shared_all
         report(FAILED, "the launch asks for a grid of %ux%ux%u blocks; the limit is 2147483647x65535x65535", grid.x,
                grid.y, grid.z);
     } else if (shared > shared_on_card) {
-        report(FAILED, "the launch asks for %zu bytes of dynamic shared memory; the limit is %zu", shared, shared_on_card);
+        report(FAILED, "the launch asks for %zu bytes of dynamic shared memory; the limit is %zu", shared,
+               shared_on_card);
     } else if (shared > shared_allowed) {
-        report(FAILED, "the launch asks for %zu bytes of dynamic shared memory; the limit is %zu until "
-               "cudaFuncSetAttribute raises it, to %zu at most", shared, shared_allowed, shared_on_card);
+        report(FAILED,
+               "the launch asks for %zu bytes of dynamic shared memory; the limit is %zu until "
+               "cudaFuncSetAttribute raises it, to %zu at most",
+               shared, shared_allowed, shared_on_card);
     } else {
         return false;
     }
@@ -90,7 +94,8 @@ static int run(void (*source)(const int64_t*, cudaStream_t), const int64_t* args
 
 // The linker sends calls of a function to its __wrap_ twin.
 extern "C" void __wrap_exit(int status) {
-    if (cudaError_t error = cudaGetLastError()) guard::report(guard::FAILED, "CUDA reports: %s", cudaGetErrorString(error));
+    if (cudaError_t error = cudaGetLastError())
+        guard::report(guard::FAILED, "CUDA reports: %s", cudaGetErrorString(error));
     guard::report(guard::FAILED, "the host function called exit(%d)", status);
     guard::leave();
 }
@@ -98,14 +103,14 @@ extern "C" void __wrap_exit(int status) {
 extern "C" void __wrap___assert_fail(const char* condition, const char* file, unsigned line, const char*) {
     // On the host an assert declines the input. In a kernel it is a failure, as on a GPU.
     const bool in_kernel = guard::call.in_kernel;
-    guard::report(in_kernel ? guard::FAILED : guard::REFUSED, "%s:%u: assert(%s) failed%s", guard::file_name(file), line,
-                  condition, in_kernel ? " in the kernel" : "");
+    guard::report(in_kernel ? guard::FAILED : guard::REFUSED, "%s:%u: assert(%s) failed%s", guard::file_name(file),
+                  line, condition, in_kernel ? " in the kernel" : "");
     guard::leave();
 }
 
-#define GUARDED_ENTRY(source)                                                                   \
-    extern "C" __attribute__((visibility("default"))) int guarded_entry(                        \
-        const int64_t* args, cudaStream_t stream, unsigned thread_order, const char** message) { \
-        *message = guard::call.message;                                                         \
-        return guard::run(source, args, stream, thread_order);                                  \
+#define GUARDED_ENTRY(source)                                                                                          \
+    extern "C" __attribute__((visibility("default"))) int guarded_entry(const int64_t* args, cudaStream_t stream,      \
+                                                                        unsigned thread_order, const char** message) { \
+        *message = guard::call.message;                                                                                \
+        return guard::run(source, args, stream, thread_order);                                                         \
     }

@@ -22,7 +22,7 @@ __device__ inline void grow_registers_to() {
 __device__ inline void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 __device__ inline void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-// Dependent launch: a grid may start while the one before it in the stream is ending, and must then wait for it before it
-// touches global memory.
+// Dependent launch: a grid may start while the one before it in the stream is ending, and must then wait for it before
+// it touches global memory.
 __device__ inline void let_next_grid_start() { asm volatile("griddepcontrol.launch_dependents;"); }
 __device__ inline void wait_for_previous_grid() { asm volatile("griddepcontrol.wait;" ::: "memory"); }

@@ -51,6 +51,9 @@ inline Matrix unpack(const int64_t* fields) {
 
 __host__ __device__ constexpr int ceil_div(int size, int step) { return size / step + (size % step != 0); }
 
+// For __launch_bounds__: with few sums, a thread is held to 128 registers, so that 512 threads share a multiprocessor.
+constexpr int blocks_to_fit(int threads, int sums_each) { return sums_each <= 64 ? ceil_div(512, threads) : 1; }
+
 struct Origin {
     int row, col;
 };

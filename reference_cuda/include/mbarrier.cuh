@@ -13,34 +13,38 @@ struct Barrier {
 
     // Arrives, and holds the phase open until this many bytes have landed.
     __device__ void arrive_expecting(int bytes) {
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                     :: "r"(shared_address(this)), "r"(bytes) : "memory");
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+                     : "memory");
     }
 
     // Arrives at this barrier's twin in a block of the cluster.
     __device__ void arrive_in_block(int rank) {
-        asm volatile("{ .reg .b32 twin;\n"
-                     "  mapa.shared::cluster.u32 twin, %0, %1;\n"
-                     "  mbarrier.arrive.shared::cluster.b64 _, [twin]; }"
-                     :: "r"(shared_address(this)), "r"(rank) : "memory");
+        asm volatile(
+            "{ .reg .b32 twin;\n"
+            "  mapa.shared::cluster.u32 twin, %0, %1;\n"
+            "  mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(shared_address(this)),
+            "r"(rank)
+            : "memory");
     }
 
     // After about ten seconds it traps: a mistake in a pipeline should end in an error, not in a card that hangs.
     __device__ void wait(int phase) {
-        asm volatile("{ .reg .pred done, patient; .reg .u64 start, waited;\n"
-                     "  mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-                     "  @done bra DONE;\n"
-                     "  mov.u64 start, %%clock64;\n"
-                     "AGAIN:\n"
-                     "  mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-                     "  @done bra DONE;\n"
-                     "  mov.u64 waited, %%clock64;\n"
-                     "  sub.u64 waited, waited, start;\n"
-                     "  setp.lt.u64 patient, waited, 0x400000000;\n"
-                     "  @patient bra AGAIN;\n"
-                     "  trap;\n"
-                     "DONE: }"
-                     :: "r"(shared_address(this)), "r"(phase) : "memory");
+        asm volatile(
+            "{ .reg .pred done, patient; .reg .u64 start, waited;\n"
+            "  mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+            "  @done bra DONE;\n"
+            "  mov.u64 start, %%clock64;\n"
+            "AGAIN:\n"
+            "  mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+            "  @done bra DONE;\n"
+            "  mov.u64 waited, %%clock64;\n"
+            "  sub.u64 waited, waited, start;\n"
+            "  setp.lt.u64 patient, waited, 0x400000000;\n"
+            "  @patient bra AGAIN;\n"
+            "  trap;\n"
+            "DONE: }" ::"r"(shared_address(this)),
+            "r"(phase)
+            : "memory");
     }
 };
 

@@ -1,11 +1,12 @@
-// Hands one warp's sums to the same warp of another block, through global memory. They keep their register order, so both
-// sides move whole lines. Adding them in the order of their slots gives the same bits on every run.
+// Hands one warp's sums to the same warp of another block, through global memory. They keep their register order, so
+// both sides move whole lines. Adding them in the order of their slots gives the same bits on every run.
 #pragma once
 
 #include "wgmma.cuh"
 
 struct PartialSums {
-    // Whether the sums are there. The reader lowers it again, so memory that starts as zeros serves launch after launch.
+    // Whether the sums are there. The reader lowers it again, so memory that starts as zeros serves launch after
+    // launch.
     alignas(128) int ready;
     alignas(128) float4 quads[256 / 8][32];  // for the widest tile, so that every build finds `ready` in the same place
 

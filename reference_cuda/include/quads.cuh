@@ -7,7 +7,8 @@
 __device__ inline float4& quad(float* first) { return *reinterpret_cast<float4*>(first); }
 
 __device__ inline float4 load_quad(Matrix from, int row, int col) {
-    if (ALIGNED) return from.contains(row, col) ? quad(from.data + row * from.row_stride + col) : make_float4(0, 0, 0, 0);
+    if (ALIGNED)
+        return from.contains(row, col) ? quad(from.data + row * from.row_stride + col) : make_float4(0, 0, 0, 0);
     return make_float4(from.at_or_zero(row, col), from.at_or_zero(row, col + 1), from.at_or_zero(row, col + 2),
                        from.at_or_zero(row, col + 3));
 }
@@ -47,7 +48,8 @@ struct Patches {
 #pragma unroll
         for (int i = 0; i < ROWS; i++) {
 #pragma unroll
-            for (int j = 0; j < COLS / 4; j++) store_quad(c, row + i / 4 * ROW_GAP + i % 4, col + j * COL_GAP, &sums[i][4 * j]);
+            for (int j = 0; j < COLS / 4; j++)
+                store_quad(c, row + i / 4 * ROW_GAP + i % 4, col + j * COL_GAP, &sums[i][4 * j]);
         }
     }
 };

@@ -1,8 +1,8 @@
 // Which tiles, and which steps of K, each worker of a persistent grid takes.
 //
-// Whole waves come first: every worker takes a tile and walks all of K, in step with the others, so that they share A and B
-// in L2. The tiles left over would keep only some workers busy. Each gets an owner, who walks the head of its K; the idle
-// workers become helpers, who divide the tails among themselves and hand the owners their partial sums.
+// Whole waves come first: every worker takes a tile and walks all of K, in step with the others, so that they share A
+// and B in L2. The tiles left over would keep only some workers busy. Each gets an owner, who walks the head of its K;
+// the idle workers become helpers, who divide the tails among themselves and hand the owners their partial sums.
 #pragma once
 
 #include "matrix.cuh"
@@ -17,16 +17,18 @@ struct Piece {
 
 struct Schedule {
     int tiles_down, tiles_across, group, steps, workers;
-    int whole_tiles;    // the rest are shared
-    int helpers = 0;    // they are the first workers, so that an owner never waits for one that has yet to start
-    int tail = 0;       // the steps of each shared tile that helpers take
-    int share = 0;      // the steps that one helper takes
-    int x_reverse = 0;
-    uint64_t x_policy = 0x1000000000000000;
+    int whole_tiles;  // the rest are shared
+    int helpers = 0;  // they are the first workers, so that an owner never waits for one that has yet to start
+    int tail = 0;     // the steps of each shared tile that helpers take
+    int share = 0;    // the steps that one helper takes
 
-    // `handover` is the time to write or to read one tile of partial sums, in steps. 0 shares no tiles.
+    // `handover` is the time to read one tile of partial sums, in steps; writing takes twice that. 0 shares no tiles.
     Schedule(int tiles_down, int tiles_across, int group, int steps, int most_workers, int handover)
-        : tiles_down(tiles_down), tiles_across(tiles_across), group(group), steps(steps), workers(most_workers),
+        : tiles_down(tiles_down),
+          tiles_across(tiles_across),
+          group(group),
+          steps(steps),
+          workers(most_workers),
           whole_tiles(tiles_down * tiles_across) {
         const int left_over = whole_tiles % workers;
         int shortest = steps;
@@ -34,7 +36,7 @@ struct Schedule {
             const bool uneven = count % left_over && left_over % count;
             const int writes = ceil_div(left_over, count) + uneven, reads = ceil_div(count, left_over) + uneven;
             // Helpers should have written their sums by the time that the owners want them.
-            int length = int64_t(count) * (steps - writes * handover) / (left_over + count);
+            int length = int64_t(count) * (steps - writes * 2 * handover) / (left_over + count);
             length -= length % ceil_div(count, left_over);
             const int time = steps - length + reads * handover;
             if (length <= 0 || time >= shortest) continue;
@@ -65,8 +67,8 @@ struct Schedule {
         if (piece.tile < whole_tiles) return true;
         if (!helpers) return false;
 
-        // Lay the tails end to end: helper h takes the h-th share of that line. Each stretch of it that has one helper and
-        // one tile gets a slot of its own, numbered by their sum.
+        // Lay the tails end to end: helper h takes the h-th share of that line. Each stretch of it that has one helper
+        // and one tile gets a slot of its own, numbered by their sum.
         const int later = turn - whole_tiles / workers, shared_tiles = tiles_down * tiles_across - whole_tiles;
         if (worker >= helpers) {
             const int owned = worker - helpers, first = owned * tail / share, last = ((owned + 1) * tail - 1) / share;

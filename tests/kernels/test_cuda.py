@@ -5,6 +5,7 @@ import torch
 
 import reference_cuda
 import triton_mm
+from reference_cuda import toolchain
 from triton_mm.checking.inputs import make_operands
 from triton_mm.checking.trial import run_trial
 from triton_mm.checking.verify import verify_operands
@@ -118,7 +119,27 @@ def test_every_tile_on_offer_is_accepted(name):
     problem = Problem(4096, 4096, 4096, kernel.dtypes[0])
     tiles = kernel.tile_space(problem, H100)
     assert kernel.default_tile(problem, H100) in tiles
-    assert not any(kernel.refusal(problem, tile, H100) for tile in tiles)
+    assert {kernel.refusal(problem, tile, H100) for tile in tiles} <= {None, toolchain.NO_NVCC}
+
+
+def test_without_nvcc_a_gpu_is_refused_with_the_fix(monkeypatch):
+    monkeypatch.setattr(toolchain, "_homes", list)
+    kernel, problem = registry.load("cuda.naive"), Problem(8, 8, 8, "float32")
+    assert kernel.accept(problem, {}, CPU)
+    with pytest.raises(Unsupported, match="Install the CUDA toolkit"):
+        kernel.accept(problem, {}, H100)
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ((4096, 4096, 4096), {"block_n": 256, "cluster_m": 2}),
+        ((3072, 3072, 3072), {"block_n": 192}),  # 2.9 waves, where 256 makes 2.2
+        ((12608, 3072, 768), {"block_n": 256, "cluster_m": 1}),  # an odd number of tile rows
+    ],
+)
+def test_hopper_picks_a_tile_that_fills_its_waves(shape, expected):
+    assert expected.items() <= registry.load("cuda.hopper").default_tile(Problem(*shape, "bfloat16"), H100).items()
 
 
 def test_operands_that_are_not_as_promised_are_refused(device):

@@ -85,8 +85,8 @@ def test_a_named_template_with_a_stream(write, device):
 
 
 def test_a_tile_parameter_is_a_definition_and_an_oversized_launch_is_named(write, device):
-    result = run_trial(Trial(write(), PROBLEM, {"block_n": 128}), device)
-    assert result.status == "launch-error"
+    result = run_trial(Trial(write(), PROBLEM, {"BLOCK_N": 128}), device)
+    assert (result.status, result.tile) == ("launch-error", {"BLOCK_N": 128})
     assert "2048 threads" in result.message and "1024" in result.message
 
 

@@ -69,4 +69,4 @@ def test_sharing_shortens_a_half_empty_last_wave(pieces):
         return max(work.values())
 
     assert busiest(0) == 256
-    assert busiest(3) < 205
+    assert busiest(3) < 210

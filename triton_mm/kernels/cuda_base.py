@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import reference_cuda
-from reference_cuda import Library, Recipe
+from reference_cuda import Library, Recipe, toolchain
 from reference_cuda.build import CUBIN, PTX
 from triton_mm.device import CPU, Device, gpu
 from triton_mm.errors import CompileError, InputError, LaunchError, Unsupported
@@ -85,6 +85,16 @@ class CudaFile(Kernel):
         cubin = (folder / CUBIN).read_bytes()
         geometry = self.geometry(problem, tile, device)
         return [Binary(entry.partition("(")[0].strip(), cubin, *geometry, code={"ptx": ptx}) for entry in entries]
+
+
+def toolkit_refusal(device: Device) -> str | None:
+    """A GPU without nvcc still runs the Triton kernels, so this is a refusal and does not end the run."""
+    try:
+        if device.backend == "gpu":
+            toolchain.cuda_home()
+    except reference_cuda.MissingTool as error:
+        return str(error)
+    return None
 
 
 def plain_product_refusal(problem: Problem) -> str | None:

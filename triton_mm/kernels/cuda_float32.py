@@ -29,7 +29,7 @@ class _RegisterTiled(Reference):
 class Registers(_RegisterTiled):
     name = "cuda.registers"
     summary = "each thread keeps a small tile of C in registers"
-    default: ClassVar = {"block_m": 128, "block_n": 128, "block_k": 8, "thread_m": 8, "thread_n": 8}
+    default: ClassVar = {"block_m": 128, "block_n": 64, "block_k": 16, "thread_m": 8, "thread_n": 4}
     choices: ClassVar = {"block_m": (64, 128), "block_n": (64, 128), "block_k": (8, 16), "thread_n": (4, 8)}
 
     def shared_bytes(self, problem: Problem, tile: Sizes) -> int:
@@ -63,7 +63,7 @@ class Vectorized(_RegisterTiled):
 class Warptiled(_RegisterTiled):
     name = "cuda.warptiled"
     summary = "warp tiles, and double buffering with cp.async"
-    default: ClassVar = {"block_m": 128, "block_n": 128, "block_k": 16, "thread_m": 8, "thread_n": 8, "num_stages": 2}
+    default: ClassVar = {"block_m": 128, "block_n": 128, "block_k": 32, "thread_m": 8, "thread_n": 8, "num_stages": 2}
     choices: ClassVar = {
         "block_m": (64, 128),
         "block_n": (128, 256),

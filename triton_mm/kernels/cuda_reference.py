@@ -14,7 +14,7 @@ from triton_mm.device import Device
 from triton_mm.errors import Unsupported
 from triton_mm.kernel import Launch
 from triton_mm.kernels import tracing
-from triton_mm.kernels.cuda_base import CudaFile, arch_of, call, device_of, plain_product_refusal
+from triton_mm.kernels.cuda_base import CudaFile, arch_of, call, device_of, plain_product_refusal, toolkit_refusal
 from triton_mm.operands import Operands
 from triton_mm.problem import FLOAT_DTYPES, LAYOUTS, Problem, Tile
 
@@ -76,7 +76,7 @@ class Reference(CudaFile):
         reason = (
             self._problem_refusal(problem) or self.device_refusal(device) or self._tile_refusal(problem, tile, device)
         )
-        return reason and f"{self.name} {reason}."
+        return f"{self.name} {reason}." if reason else toolkit_refusal(device)
 
     def recipe(self, problem: Problem, tile: Tile, device: Device) -> Recipe:
         defines = self.defines(problem) | {name.upper(): value for name, value in tile.items()}

@@ -15,6 +15,16 @@ def _ceil_div(size: int, step: int) -> int:
     return -(-size // step)
 
 
+def _shared_wave(steps: int, owners: int, idle: int, handover: int) -> float:
+    """About how many steps the last wave takes once idle workers help, as schedule.cuh arranges it."""
+    return min(
+        steps
+        - helpers * (steps - 2 * handover * _ceil_div(owners, max(helpers, 1))) / (owners + helpers)
+        + handover * _ceil_div(helpers, owners)
+        for helpers in range(idle + 1)
+    )
+
+
 class _TensorCores(Reference):
     dtypes = HALF_DTYPES
     layouts = ("nn", "nt")
@@ -33,6 +43,13 @@ class Mma(_TensorCores):
     summary = "tensor cores through ldmatrix and mma.sync, swizzled and pipelined"
     default: ClassVar = {"block_m": 128, "block_n": 128, "block_k": 64, "warp_m": 64, "warp_n": 64, "num_stages": 3}
     choices: ClassVar = {"block_n": (128, 256), "block_k": (32, 64), "warp_n": (32, 64), "num_stages": (3, 4)}
+
+    def default_tile(self, problem: Problem, device: Device) -> Tile:
+        wide = self.default | {"block_n": 256, "num_stages": 4}
+        fills_the_card = self.programs(problem, wide, device) >= device.multiprocessors
+        return dict(
+            wide if fills_the_card and self.shared_bytes(problem, wide) <= device.shared_bytes else self.default
+        )
 
     def threads(self, tile: Sizes) -> int:
         return 32 * (tile["block_m"] // tile["warp_m"]) * (tile["block_n"] // tile["warp_n"])
@@ -146,7 +163,9 @@ class Hopper(_Hopper):
         workers = max(1, device.multiprocessors // (tile["cluster_m"] * tile["cluster_n"]))
         waves, left_over = divmod(down * across, workers)
         steps = _ceil_div(problem.k, tile["block_k"])
-        last_wave = min(steps, steps * left_over / workers + 3 * tile["handover"]) if left_over else 0
+        last_wave = _shared_wave(steps, left_over, workers - left_over, tile["handover"]) if left_over else 0
         # The tensor cores take 4 cycles a column. Each row that a block must fetch itself slows them a little.
         fetched = tile["block_m"] / tile["cluster_n"] + tile["block_n"] / tile["cluster_m"]
-        return (waves * steps + last_wave) * (4 * tile["block_n"] + 40 + fetched / 8)
+        # Narrow tiles read A from shared memory more often than its bandwidth hides.
+        multiplying = max(4 * tile["block_n"], 2 * tile["block_n"] + 320)
+        return (waves * steps + last_wave) * (multiplying + 40 + fetched / 8)

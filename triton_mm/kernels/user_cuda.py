@@ -13,7 +13,7 @@ from triton_mm.device import Device
 from triton_mm.errors import InputError, Unsupported, suggest
 from triton_mm.kernel import Launch
 from triton_mm.kernels import tracing
-from triton_mm.kernels.cuda_base import CudaFile, arch_of, call, device_of, plain_product_refusal
+from triton_mm.kernels.cuda_base import CudaFile, arch_of, call, device_of, plain_product_refusal, toolkit_refusal
 from triton_mm.operands import Operands
 from triton_mm.problem import Problem, Tile
 
@@ -27,6 +27,7 @@ _TYPES = {
     "int32": (("int32_t", "int"), None),
 }
 _DTYPE_OF = {name: dtype for dtype, (names, _) in _TYPES.items() for name in names}
+_BLOCKS = ("BLOCK_M", "BLOCK_N", "BLOCK_K")  # in lower case, these are what --tile sets
 _FORM = "void {}(const T* a, const T* b, T* c, int m, int n, int k)"
 
 # Overload resolution picks the form that the function has: with a stream, without, or neither for these types.
@@ -44,7 +45,7 @@ _OVERRIDABLE = re.compile(r"^[ \t]*#[ \t]*(?:ifndef[ \t]+|if[ \t]*![ \t]*defined
 
 
 class UserCudaKernel(CudaFile):
-    """Its tile parameters are the macros that it defines under `#ifndef`; block_m stands for BLOCK_M."""
+    """Its tile parameters are the macros that it defines under `#ifndef`, in any letter case."""
 
     def __init__(self, path: Path, function: str = "matmul") -> None:
         self.path, self.function = path, function
@@ -57,17 +58,17 @@ class UserCudaKernel(CudaFile):
         self._signatures = self._find_signatures()
 
     def default_tile(self, problem: Problem, device: Device) -> Tile:
-        return {name.lower(): value for name, value in self._macros.items()}
+        return {name.lower() if name in _BLOCKS else name: value for name, value in self._macros.items()}
 
     def complete_tile(self, problem: Problem, tile: Tile, device: Device) -> Tile:
-        known = self.default_tile(problem, device)
+        known = {name.lower(): (name, value) for name, value in self.default_tile(problem, device).items()}
         for name in tile:
             if name.lower() not in known:
                 raise InputError(
                     f'{self.path.name} has no tile parameter "{name}". {suggest(name, known)} '
                     f"To make it one, put its #define between #ifndef {name.upper()} and #endif."
                 )
-        return known | {name.lower(): value for name, value in tile.items()}
+        return dict((known | {name.lower(): (name, value) for name, value in tile.items()}).values())
 
     def refusal(self, problem: Problem, tile: Tile, device: Device) -> str | None:
         wanted = problem.dtype, problem.c_dtype
@@ -84,7 +85,7 @@ class UserCudaKernel(CudaFile):
         if 0 in problem.shape[:2]:
             return f"{self.function} is not called for an empty C: a grid of no blocks is an error in CUDA."
         reason = plain_product_refusal(problem)
-        return reason and f"{self.function} {reason}."
+        return f"{self.function} {reason}." if reason else toolkit_refusal(device)
 
     def recipe(self, problem: Problem, tile: Tile, device: Device) -> Recipe:
         (element, *_), (output, *_) = _TYPES[problem.dtype][0], _TYPES[problem.c_dtype][0]
@@ -93,8 +94,9 @@ class UserCudaKernel(CudaFile):
         epilogue = "".join(f"#include <{header}>\n" for header in sorted(filter(None, headers)))
         epilogue += _DISPATCH.replace("REFUSAL", refusal).replace("FUNCTION", self.function)
         pointers = f"({element}*)args[0], ({element}*)args[1], ({output}*)args[2]"
+        given = {name.lower(): value for name, value in tile.items()}
         changed = {
-            name: tile[name.lower()] for name, value in self._macros.items() if tile.get(name.lower(), value) != value
+            name: given[name.lower()] for name, own in self._macros.items() if given.get(name.lower(), own) != own
         }
         host_call = f"call_user({pointers}, int(args[3]), int(args[4]), int(args[5]), stream, 0)"
         return Recipe(self.path, host_call, arch_of(device), changed | tracing.definitions(), epilogue)
