@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from reference_cuda import toolchain
 from triton_mm.device import ARCHITECTURES
 from triton_mm.lab.inspection import inspect
 from triton_mm.lab.machine_code import global_loads, matrix_instruction, opcodes
@@ -38,6 +39,7 @@ def test_a_planted_weakness_is_named(problem, tile, cause):
     assert inspect(Trial("triton.tiled", problem, parse_tile(tile)), H100).message.startswith(cause)
 
 
+@pytest.mark.skipif(not toolchain.program("nvcc"), reason="needs nvcc")
 def test_a_cuda_kernel_is_read_too():
     found = inspect(Trial("cuda.shared", Problem(4096, 4096, 4096, "float32"), parse_tile("32x32x32")), H100, "sass")
     assert (found.instruction, found.shared_bytes, found.load_bytes, found.threads) == (

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from reference_cuda.toolchain import NO_NVCC
 from triton_mm.errors import InputError
 from triton_mm.lab.journal import Journal, open_journal
 from triton_mm.lab.runs import RunInfo, key, read_run
@@ -87,6 +88,11 @@ def test_results_that_nothing_vouches_for_are_left_alone(folder, text, message):
     with pytest.raises(InputError, match=message):
         reopen(folder)
     assert (folder / "results.jsonl").read_bytes() == before
+
+
+def test_what_lacked_nvcc_is_tried_again(folder, results, result):
+    Journal(folder / "results.jsonl", {}).append(result(kernel="cuda.naive", status="unsupported", message=NO_NVCC))
+    assert reopen(folder) == (results, "")
 
 
 def test_a_search_and_a_sweep_do_not_share_a_folder(folder):

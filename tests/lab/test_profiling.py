@@ -49,7 +49,7 @@ def test_a_refusal_is_told(output, message):
 
 
 def test_a_missing_ncu_exits_2(run_task, monkeypatch):
-    monkeypatch.setattr(profiling.shutil, "which", lambda *_, **__: None)
+    monkeypatch.setattr(profiling.toolchain, "program", lambda name: None)
     status, _, said = run_task("profile")
     assert status == 2 and "no ncu" in said
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from reference_cuda.toolchain import NO_NVCC
 from triton_mm.lab.runs import read_run
 
 pytestmark = pytest.mark.usefixtures("without_gpu")
@@ -112,6 +113,14 @@ def test_a_users_tile_parameters_keep_their_own_spelling(run_task, tmp_path):
 def test_a_run_of_refusals_is_no_pass(run_task):
     status, printed, _ = run_task("bench", kernel="triton.tiled", shape="8x8x8", tile="256x256x256:num_stages=8")
     assert status == 1 and "shared memory" in printed and "nothing could run" in printed
+
+
+@pytest.mark.parametrize(("other", "status"), [("ok", 0), ("unsupported", 2)])
+def test_a_missing_nvcc_is_an_error_only_if_nothing_ran(run_task, monkeypatch, result, other, status):
+    results = [result(status=other), result(kernel="cuda.naive", status="unsupported", message=NO_NVCC)]
+    monkeypatch.setattr("triton_mm.tasks.sweep.run_sweep", lambda *_, **__: results)
+    found, printed, said = run_task("bench", shape="8x8x8")
+    assert found == status and NO_NVCC in printed + said
 
 
 def test_a_misspelt_tile_parameter_is_refused_before_anything_is_written(run_task, tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
+from reference_cuda.toolchain import NO_NVCC
 from triton_mm.errors import InputError
 from triton_mm.lab.runs import INFO_FILE, RESULTS_FILE, Key, RunInfo, key, read_info, read_results
 from triton_mm.records import Result, to_json
@@ -69,7 +70,7 @@ def _resume(folder: Path, info: RunInfo, planned: set[Key], note: Callable[[str]
         for result in results:
             if reason := _why_stale(result, old, info):
                 reasons[reason] = reasons.get(reason, 0) + 1
-            else:
+            elif result.message != NO_NVCC:  # it may have been installed since
                 done[key(result)] = result
         if reasons or damaged:
             aside = _set_aside(folder)

@@ -7,7 +7,6 @@ import csv
 import io
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from reference_cuda import toolchain
 from triton_mm.errors import InputError
 from triton_mm.records import Trial
 
@@ -67,9 +67,7 @@ class Counters(Struct, frozen=True):
 
 
 def find_ncu() -> str:
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    folders = [os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes if home)]
-    if ncu := shutil.which("ncu", path=os.pathsep.join(folders)):
+    if ncu := toolchain.program("ncu"):
         return ncu
     raise InputError("profile needs Nsight Compute, and there is no ncu on PATH. Install it, or use `inspect`.")
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import msgspec
 from invoke.context import Context
 
+from reference_cuda.toolchain import NO_NVCC
 from triton_mm.device import ARCHITECTURES, Device
 from triton_mm.errors import InputError, KernelError
 from triton_mm.kernels import registry
@@ -17,6 +18,7 @@ from triton_mm.records import Trial
 from triton_mm.report.kernel_facts import print_counters, print_inspection
 from triton_mm.report.terminal import print_failures, print_refusals
 from triton_mm.tasks.common import parse_problems, print_json, split, stderr, stdout, task
+from triton_mm.tasks.sweep import insist_on_nvcc
 
 _SHAPE = "4096x4096x4096"
 
@@ -48,19 +50,22 @@ def inspect(
     trials = _trials(kernel, problems, tile)
     stage = parse_choice("kind of code", emit, inspection.STAGES) if emit else None
     devices = _architectures(arch)
-    statuses = set()
+    outcomes = set()
     with Pool() as pool:
         devices = devices or [pool.device if pool.device.backend == "gpu" else ARCHITECTURES["sm_90"]]
         for trial in trials:
             for device in devices:
                 found = _inspect_apart(pool, trial, device, stage)
-                statuses.add(found.status)
+                outcomes.add((found.status, found.message))
                 if json:
                     print_json([found])
                 else:
                     # With --emit, stdout holds the code alone, ready for a file or a pager.
                     print_inspection(stderr if stage else stdout, found, trial.problem)
                     sys.stdout.write(found.code or "")
+    statuses = {status for status, _ in outcomes}
+    if outcomes == {("unsupported", NO_NVCC)}:
+        raise InputError(NO_NVCC)
     return int("ok" not in statuses or bool(statuses - {"ok", "unsupported"}))
 
 
@@ -89,6 +94,7 @@ def profile(
         if pool.device.backend != "gpu":
             raise InputError("profile reads a GPU's counters, and there is no GPU here. `inspect` needs none.")
         results = list(pool.run(trials))
+    insist_on_nvcc(results)
     for trial, result in zip(trials, results, strict=True):
         measured = profiling.profile(trial) if result.status == "ok" else []
         if json:

@@ -12,6 +12,7 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from reference_cuda.toolchain import NO_NVCC
 from triton_mm.errors import InputError
 from triton_mm.lab import sweep_file
 from triton_mm.lab.plan import Plan
@@ -110,6 +111,12 @@ def parse_seconds(flag: str, text: str) -> float:
     return seconds
 
 
+def insist_on_nvcc(results: list[Result]) -> None:
+    """Without nvcc the Triton kernels still run. Where nothing did, it is a missing tool."""
+    if all(result.status == "unsupported" for result in results) and any(each.message == NO_NVCC for each in results):
+        raise InputError(NO_NVCC)
+
+
 class ProgressObserver(Observer):
     """Shows a bar in a terminal, and a line every few seconds in a log. Failures are told as they come."""
 
@@ -169,6 +176,7 @@ def _run(name: str, spec: Spec, out: Path | None, tile: str, seconds: str, json:
     race_s = parse_seconds("seconds", seconds) if seconds else RACE_S
     with observing(out, stream_json=json) as observer:
         results = run_sweep(spec, out, observer, tiles=tiles, race_s=race_s, task=name)
+    insist_on_nvcc(results)
     console = stderr if json else stdout
     if not json:
         _print_results(results)

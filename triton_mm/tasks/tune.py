@@ -14,7 +14,7 @@ from triton_mm.report.selection import group_by
 from triton_mm.report.terminal import print_failures, print_refusals, print_results
 from triton_mm.runtime import table
 from triton_mm.tasks.common import print_json, split, stdout, task
-from triton_mm.tasks.sweep import observing, parse_seconds, spec_from_flags
+from triton_mm.tasks.sweep import insist_on_nvcc, observing, parse_seconds, spec_from_flags
 
 
 @task(
@@ -62,6 +62,7 @@ def tune(
                 losers = [result for result in search.results if key(result) not in won]
                 records = (*search.winners, *losers)
                 print_json({**msgspec.to_builtins(result), "winner": key(result) in won} for result in records)
+    insist_on_nvcc([result for search in searches for result in search.results])
     if not json:
         print_searches(searches)
     return int(not all(search.winners for search in searches))
