@@ -77,6 +77,7 @@ class Tolerance:
             rate = self.summing + self.storing / 2
             bound = product.scale(bound, where).abs_().add_(scaled.abs(), alpha=rate).add_(biased.abs(), alpha=rate)
             bound.mul_(_STEEPEST_ACTIVATION).add_(expected.abs(), alpha=self.storing)
+            bound.nan_to_num_(0, 0)  # relu(-inf) is exactly 0
         else:
             expected = sums
             bound.add_(sums.abs(), alpha=self.summing + self.storing)
@@ -100,6 +101,10 @@ class Tolerance:
             drift = (added.float() - added).cumsum(-1).abs().amax(-1).nan_to_num(0, 0, 0)
             bound += 2 * product.scale(drift, where).abs()
         return expected, bound
+
+    def exceeds_one_rounding(self, errors: Tensor, sums: Tensor, spreads: Tensor) -> bool:
+        excess = sums.abs().mul_(-self.summing - self.storing / 2).add_(errors)
+        return bool(excess.sub_(spreads, alpha=_WALK * self.summing).amax() > self.floor)
 
     def usage(
         self, seen: Tensor, expected: Tensor, bound: Tensor, sums: Tensor, spreads: Tensor, out: torch.dtype

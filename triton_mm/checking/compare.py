@@ -23,6 +23,7 @@ class Comparison:
     wrong: int = 0
     bound_used: float = 0.0
     largest_error: float = 0.0
+    rounded_twice: bool = False  # whether some error is more than one rounding to C's dtype explains
     worst: tuple[int, ...] = ()  # the index of a wrong element that is furthest outside its bound
     # Where the wrong elements are: in any matrix of the batch, and in the first that has some.
     anywhere: Tensor | None = None
@@ -37,8 +38,7 @@ def compare(product: Product, tile: tuple[int, int] | None = None) -> Comparison
     found = Comparison(cell=_map_cell(product, tile))
     spoilt: set[tuple[int, ...]] = set()
     for where in _blocks(product):
-        usage, peak, error = _usage(product, tolerance, where)
-        found.largest_error = max(found.largest_error, error)
+        usage, peak = _usage(product, tolerance, where, found)
         if peak > 1:
             _record(found, spoilt, product, where, usage, is_worst=peak > found.bound_used)
         found.bound_used = max(found.bound_used, peak)
@@ -93,28 +93,30 @@ def _blocks(product: Product) -> Iterator[Index]:
             yield *index, slice(first, first + matrices), slice(top, top + rows), slice(left, left + cols)
 
 
-def _usage(product: Product, tolerance: Tolerance, where: Index) -> tuple[Tensor, float, float]:
-    """Each error of a block over its bound, the largest of those, and the largest error."""
+def _usage(product: Product, tolerance: Tolerance, where: Index, found: Comparison) -> tuple[Tensor, float]:
+    """Each error of a block over its bound, and the largest of those. The errors' own size is noted in `found`."""
     a, b, seen = product.a[where[:-1]], product.b[(*where[:-2], slice(None), where[-1])], product.c[where]
     sums, spreads = sums_and_spreads(a, b)
     if tolerance.exact and not product.fused and spreads.amax() * math.sqrt(a.shape[-1]) >= 2**53:
-        errors = (seen.cpu().long() - a.cpu().long() @ b.cpu().long()).double().abs().to(seen.device)
-        return 2 * errors, 2 * errors.amax().item(), errors.amax().item()
+        usage = 2 * (seen.cpu().long() - a.cpu().long() @ b.cpu().long()).double().abs().to(seen.device)
+        return usage, usage.amax().item()
 
     expected, bound = tolerance.apply(product, sums, spreads, where)
     errors = (expected - (seen if seen.itemsize > 1 else seen.double())).abs_()
-    largest = errors.amax().item()
-    usage = errors.div_(bound)
-    peak = usage.amax().item()
-    if not math.isfinite(peak):
-        largest = (expected - seen.double()).abs_().nan_to_num_(0, 0).amax().item()
-        del errors, usage
+    if math.isfinite(largest := errors.amax().item()):
+        if tolerance.splitting and not (product.fused or found.rounded_twice):
+            found.rounded_twice = tolerance.exceeds_one_rounding(errors, sums, spreads)
+        usage = errors.div_(bound)
+    else:
+        largest = errors.nan_to_num_(0, 0).amax().item()
+        del errors
         usage = tolerance.usage(seen, expected, bound, sums, spreads, seen.dtype)
-        peak = usage.amax().item()
+    found.largest_error = max(found.largest_error, largest)
+    peak = usage.amax().item()
     del sums, spreads, expected, bound
     if 1 < peak < math.inf and not tolerance.exact and a.shape[-1] and _is_rounding(product, tolerance, where, usage):
-        return usage.clamp_(max=1), 1.0, largest
-    return usage, peak, largest
+        return usage.clamp_(max=1), 1.0
+    return usage, peak
 
 
 def _is_rounding(product: Product, tolerance: Tolerance, where: Index, usage: Tensor) -> bool:

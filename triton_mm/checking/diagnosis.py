@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 
-from triton_mm.checking.bound import HALF_TYPES
 from triton_mm.checking.compare import Comparison, compare
 from triton_mm.checking.faults.scene import Sample, Scene
 from triton_mm.checking.faults.search import name_fault, short_accumulator
@@ -18,14 +17,15 @@ def diagnose(product: Product, found: Comparison, tile: tuple[int, int] | None) 
     sample = scene.sample()
     finding = name_fault(scene, sample)
     if finding.fault == "unknown":
+        if (hidden := diagnose_within_bound(product, found, tile)) is not None:
+            return hidden
         finding = _beneath_tf32(scene, sample) or finding
     return _verdict(scene, finding)
 
 
 def diagnose_within_bound(product: Product, found: Comparison, tile: tuple[int, int] | None) -> Verdict | None:
     """The bound leaves room for cuBLAS's half-precision split-K, and a half-precision accumulator can hide in it."""
-    one_rounding = found.bound_used <= 0.5
-    if one_rounding or product.c.dtype not in HALF_TYPES or product.fused or product.slack is not None:
+    if not found.rounded_twice or product.slack is not None:
         return None
     strict = replace(product, strict=True)
     if not (found := compare(strict, tile)).wrong:

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,8 @@ _DECIMAL_COMMA = re.compile(r"[+-]?\d+(?:,\d+)?(?:e[+-]?\d+)?|[+-]?(?:nan|inf|in
 _LABEL = re.compile(r"^[^=:]*[=:]")  # "C = " or "row 3:"
 _CALL = re.compile(r"[a-z_][\w.]*\(")  # "tensor(" or "np.array("
 _KEYWORDS = re.compile(r",?\s*\b(?:dtype|device|grad_fn|requires_grad|shape)=(?:\([^)]*\)|[^,)]*)")
-_COMMENT = re.compile(r"(?:#|%|//).*")
+_COMMENT = re.compile(r"(?:#(?![\w/]+[!?]|n/a)|%|//).*")  # but not a spreadsheet's #DIV/0!
+_LONE_IN_PARENTHESES = re.compile(r"(?<![^\s,;])\(([\d.]+)\)")  # a spreadsheet's minus
 _COMMON_FACTOR = re.compile(r"\s*1\.0*e([+-]\d{1,3})\s*\*\s*")  # MATLAB's
 _PLAIN = str.maketrans({"−": "-", "–": "-", '"': " ", "'": " ", "|": " ", "{": "[", "}": "]", "\ufeff": " "})
 
@@ -34,7 +36,7 @@ class _Row:
 
 def parse_matrix(data: bytes, name: str) -> PrintedMatrix:
     text = _decode(data, name).lower()
-    if "..." in text.replace("…", "...") and re.search(r"[\d.,\]]\s+(?:\.\.\.|…),?\s+[-\d\[]", text):
+    if re.search(r"[\d.,\]]\s+\.\.\.,?\s+[-\d\[]", text):
         raise InputError(
             f'{name} was printed with "..." in place of most of its values. Save it with np.save or torch.save, '
             'or print it after torch.set_printoptions(profile="full").'
@@ -57,7 +59,7 @@ def _decode(data: bytes, name: str) -> str:
     text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{name} is neither text nor .npy, .pt or .safetensors. Raw bytes tell no shape or dtype.")
-    return text.rstrip("\x1a")
+    return unicodedata.normalize("NFKC", text).rstrip("\x1a")
 
 
 def _is_number(word: str) -> bool:
@@ -77,12 +79,14 @@ def _data_lines(text: str, name: str) -> tuple[list[tuple[int, str]], int]:
             power = int(factor[1])
             continue
         line = _KEYWORDS.sub("", _COMMENT.sub("", original).replace("nan(ind)", "nan"))
+        line = _LONE_IN_PARENTHESES.sub(r"<\1>", line)
         labelled = _LABEL.match(line)
         line = re.sub(r"[()]", " ", _CALL.sub("", _LABEL.sub("", line))).translate(_PLAIN)
         words = _words(line)
         strange = [word for word in words if not _is_number(word)]
-        if strange and _is_number(words[0]) and 2 * len(strange) <= len(words) and "x" not in strange:
-            raise InputError(f'{name}, line {number}: "{strange[0][:40]}" is not a number.')
+        if strange and (2 if _is_number(words[0]) else 4) * len(strange) <= len(words) and "x" not in strange:
+            word = strange[0][:40].replace("<", "(").replace(">", ")")
+            raise InputError(f'{name}, line {number}: "{word}" is not a number.')
         if strange or (labelled and len(words) == 1 and "[" not in line and not re.search(r"\d", labelled[0])):
             remark = number if any(_words(line) for _, line in lines) else None
         elif words and remark:
@@ -112,6 +116,8 @@ def _rows(lines: list[tuple[int, str]], name: str) -> list[_Row]:
     fields = [[field for field in re.split(r"[\s;]+", line) if field] for _, line in lines]
     if "," in text and max(map(len, fields)) > 1 and all(_DECIMAL_COMMA.fullmatch(f) for row in fields for f in row):
         lines = [(number, line.replace(",", ".")) for number, line in lines]
+    elif re.search(r"\d,\d", text) and re.search(r"\d[;\t] *[-+\d]", text):
+        raise InputError(f"{name} has commas within its numbers. Save it without thousands separators.")
     return [_Row(number, words) for number, line in lines if (words := _words(line))]
 
 

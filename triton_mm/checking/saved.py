@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from triton_mm.checking.verdict import Verdict
 from triton_mm.checking.verify import judge_product
 from triton_mm.operands import dtype_name, torch_dtype
 
+_CONVINCING_BITS = 12
 _SIGMAS = 3.5  # of an error's largest size, whose own spread is 1/√3 of that: six standard deviations
 
 
@@ -32,9 +34,12 @@ def verify_files(
     loaded = [load_matrix(place, role) for place, role in zip((a_file, b_file, c_file), "abc", strict=True)]
     whole = all(isinstance(matrix, PrintedMatrix) and _is_whole(matrix) for matrix in loaded[:2])
     out_dtype = out_dtype or {"int8": "int32"}.get(dtype or "", dtype if dtype and "float8" not in dtype else None)
-    (a, a_doubt), (b, b_doubt) = (_typed(matrix, dtype, exact_if_whole=True) for matrix in loaded[:2])
-    c, c_doubt = _typed(loaded[2], out_dtype, exact_if_whole=whole, is_result=True)
-    bias, bias_doubt = _typed(load_matrix(bias_file, "bias"), None, exact_if_whole=True) if bias_file else (None, None)
+    guesses = _guess_dtypes(loaded)
+    (a, a_doubt), (b, b_doubt) = (_typed(loaded[i], dtype, guesses[i], exact_if_whole=True) for i in (0, 1))
+    c, c_doubt = _typed(loaded[2], out_dtype, guesses[2], exact_if_whole=whole, is_result=True)
+    bias = bias_doubt = None
+    if bias_file:
+        bias, bias_doubt = _typed(load_matrix(bias_file, "bias"), None, "float32", exact_if_whole=True)
     product = Product.of(a, b, c, precision, None if bias is None else bias.flatten(), activation)
     if all(doubt is None for doubt in (a_doubt, b_doubt, c_doubt, bias_doubt)):
         return judge_product(product, tile)
@@ -46,12 +51,14 @@ def verify_files(
         slack += bias_doubt.flatten()
     verdict = judge_product(replace(product, slack=slack), tile)
     typical = float(slack.median()) if slack.numel() else 0.0
-    note = f"Read as {dtype_name(a.dtype)}; the printed digits leave about ±{typical:.1g} open in each element."
+    note = (
+        f"Taken as {dtype_name(a.dtype)} (see --dtype); the printed digits leave ±{typical:.1g} open in each element."
+    )
     return msgspec.structs.replace(verdict, evidence=f"{verdict.evidence}\n{note}".strip())
 
 
 def _typed(
-    matrix: Tensor | PrintedMatrix, dtype: str | None, exact_if_whole: bool, is_result: bool = False
+    matrix: Tensor | PrintedMatrix, dtype: str | None, guess: str, exact_if_whole: bool, is_result: bool = False
 ) -> tuple[Tensor, Tensor | None]:
     """The matrix in its dtype and, for text, how far each element may be from the true one."""
     if isinstance(matrix, Tensor):
@@ -62,8 +69,7 @@ def _typed(
     values, doubt = torch.from_numpy(matrix.values), torch.from_numpy(matrix.uncertainty)
     if exact_if_whole and _is_whole(matrix):
         doubt = doubt.where(doubt > 0.5, 0)  # 1.23457e+06 is whole, and still not exact
-    named = dtype or matrix.dtype
-    converted = values.to(torch_dtype(named) if named else _likeliest_dtype(values, doubt))
+    converted = values.to(torch_dtype(dtype or guess))
     return converted, doubt + (converted.double() - values).abs().nan_to_num(0, 0)
 
 
@@ -72,16 +78,35 @@ def _is_whole(matrix: PrintedMatrix) -> bool:
     return values.equal(values.round())
 
 
-def _likeliest_dtype(values: Tensor, doubt: Tensor) -> torch.dtype:
-    """A half type if every value is one of its numbers, to more digits than luck would give."""
-    finite = values.isfinite()
-    values, doubt = values[finite], doubt[finite]
-    for dtype in torch.bfloat16, torch.float16:
-        spacing = values.abs() * torch.finfo(dtype).eps / 2
-        telling = (spacing > 4 * doubt) & (doubt > 0)
-        if len(values[telling].unique()) >= 12 and ((values.to(dtype) - values).abs() <= 1.01 * doubt).all():
-            return dtype
-    return torch.float32 if values.float().isfinite().all() else torch.float64
+def _guess_dtypes(matrices: list[Tensor | PrintedMatrix]) -> list[str]:
+    """For text that does not say: a half type if every value is one of its numbers, to more digits than luck gives."""
+    printed = {index: matrix for index, matrix in enumerate(matrices) if isinstance(matrix, PrintedMatrix)}
+    guesses = ["float32"] * len(matrices)
+    for dtype in "float16", "bfloat16":  # the narrower last, so that it wins
+        fits = {index: bits for index, matrix in printed.items() if (bits := _evidence(matrix, dtype)) is not None}
+        if sum(fits.values()) >= _CONVINCING_BITS:
+            # A matrix whose digits say nothing goes along only if all the others fit too.
+            for index in (index for index, bits in fits.items() if bits or len(fits) == len(printed)):
+                guesses[index] = dtype
+    for index, matrix in printed.items():
+        if (np.isfinite(matrix.values) & (np.abs(matrix.values) > np.finfo(np.float32).max)).any():
+            guesses[index] = "float64"
+        if matrix.dtype not in (None, "float32"):  # numpy holds bfloat16 as float32
+            guesses[index] = str(matrix.dtype)
+    return guesses
+
+
+def _evidence(matrix: PrintedMatrix, dtype: str) -> float | None:
+    """In bits, that the matrix was of this dtype; None if it cannot have been."""
+    distinct, places = np.unique(np.nan_to_num(matrix.values, posinf=0, neginf=0), return_index=True)
+    values = torch.from_numpy(distinct)
+    doubt = torch.from_numpy(matrix.uncertainty.flat[places]) + values.abs() * torch.finfo(torch.float32).eps
+    if ((values.to(torch_dtype(dtype)) - values).abs() > 1.01 * doubt).any():
+        return None
+    if _is_whole(matrix):  # small whole numbers fit every type
+        doubt = doubt.clamp(min=0.5)
+    spacing = values.abs() * torch.finfo(torch_dtype(dtype)).eps / 2
+    return float((spacing / (2 * doubt)).nan_to_num(1).clamp(min=1).log2().sum())
 
 
 def _slack(product: Product, a_doubt: Tensor | None, b_doubt: Tensor | None) -> Tensor:

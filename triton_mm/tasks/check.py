@@ -6,6 +6,7 @@ from invoke.context import Context
 from msgspec.structs import replace
 
 from triton_mm.checking.suite import VALUES
+from triton_mm.errors import InputError
 from triton_mm.kernels import registry
 from triton_mm.problem import Problem, parse_choice, parse_tile
 from triton_mm.tasks.common import parse_count, parse_problems, print_json, split, stderr, stdout, task
@@ -47,6 +48,7 @@ def check(
     """Cross-check kernels against float64 and each other, and name the fault of a wrong one."""
     from rich.progress import MofNCompleteColumn, Progress
 
+    from reference_cuda.toolchain import NO_NVCC
     from triton_mm.checking import checkup as checking
     from triton_mm.checking import sanitize as sanitizing
     from triton_mm.checking.plan import Request
@@ -92,6 +94,10 @@ def check(
         failures = checking.failures(pool, checkup)
         device = pool.device
 
+    if all(result.status == "unsupported" for result in checkup.results) and NO_NVCC in (
+        r.message for r in checkup.results
+    ):
+        raise InputError(NO_NVCC)
     if json:
         print_json(checkup.results)
     else:

@@ -33,9 +33,10 @@ def _clue(scene: Scene, sample: Sample) -> tuple[str, str]:
             return f"C equals the result without {left_out}.", f"apply {left_out} to the accumulator before the store."
 
     factor, offset = float((seen / expected).nanmedian()), float((seen - expected).median())
-    if abs(factor - 1) > 1e-3 and equals(expected * factor, 1 + abs(factor)):
+    plain = bool(((seen - expected).abs() / sample.bound).median() > 3)  # errors at the bound's edge fit anything
+    if plain and equals(expected * factor, 1 + abs(factor)):
         return f"C is {factor:.4g} times the product.", "look for a stray factor, such as BLAS's alpha."
-    if equals(expected + offset, 2):
+    if plain and equals(expected + offset, 2):
         hint = "the accumulator, or a C that is added to, does not start at 0; or masked loads fill in something but 0."
         return f"C is the product plus {offset:.4g}.", hint
     if seen.equal(seen.round()) and not expected.equal(expected.round()) and seen.abs().max() < 100:

@@ -76,9 +76,9 @@ def _is_plausible(terms: Tensor, residual: Tensor, times: Tensor) -> bool:
     if not misfit.abs().median() < 4:
         return False
     # Where all terms have one sign, any C that is a little small looks short of a few. Then a plain factor fits better.
-    sums = terms.sum(1)
-    misfit_of_factor = sums * (sums @ residual / (sums @ sums)) - residual
-    return len(residual) < 8 or not misfit.norm() > 1.5 * misfit_of_factor.norm() + 1e-6 * residual.norm()
+    along = torch.nn.functional.normalize(terms.sum(1), dim=0)
+    after, before = ((vector - along * (along @ vector)).norm() for vector in (misfit, residual))
+    return len(residual) < 8 or not after > 1.5 * before + 1e-6 * residual.norm()
 
 
 def _best_at_an_end(_: Tensor, prefixes: Tensor, target: Tensor) -> list[tuple[int, int]]:

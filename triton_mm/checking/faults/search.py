@@ -120,7 +120,8 @@ def _explain_near(scene: Scene, place: tuple[int, int], filler: float) -> Hypoth
         nearby = scene.around(*place, side)
         nearby = nearby[~blanks.is_blank(nearby, filler) & nearby.seen.isfinite()]
         if len(nearby) not in (0, tried):
-            families = _LOCAL_FAMILIES if side >= 8 else _LOCAL_FAMILIES[:2]
+            # Only a toy has tiles under 8×8, unless it says so. But values may be moved in pieces of any size.
+            families = _LOCAL_FAMILIES if side >= 8 or max(scene.wrong.shape) <= 32 else _LOCAL_FAMILIES[:1]
             if found := _first_that_holds(scene, nearby, families):
                 return found
         tried = len(nearby)
