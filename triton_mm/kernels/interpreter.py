@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+import triton.compiler.code_generator  # noqa: F401  (loaded later, it would keep patched functions for good)
 import triton.language as tl
 import triton.language.core as core  # noqa: F401  (the interpreter patches the modules that it finds in our globals)
 from triton.runtime import interpreter

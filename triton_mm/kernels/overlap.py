@@ -22,9 +22,6 @@ def admit_next_kernel() -> None:
 
 @triton.jit
 def take_turn(OVERLAP: tl.constexpr) -> None:
-    if OVERLAP == 2:
-        await_earlier_kernels()
-        admit_next_kernel()
-    elif OVERLAP:
+    if OVERLAP:
         admit_next_kernel()
         await_earlier_kernels()

@@ -19,6 +19,7 @@ from triton_mm.kernels.order import grouped_tile
 from triton_mm.kernels.overlap import take_turn
 from triton_mm.kernels.plan import Matrix, Plan, cdiv
 
+_IN_FLIGHT = tl.constexpr(8)
 _SUM_DTYPES = {torch.int8: torch.int32, torch.float64: torch.float64}
 
 
@@ -58,7 +59,7 @@ def sum_slices(
     partial_ptr: tl.tensor, c: tl.tuple, fusion: tl.tuple, M: tl.tensor, N: tl.tensor,
     block_m: tl.tensor, block_n: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, group_m: tl.tensor,
     whole: tl.tensor, span: tl.tensor, quota: tl.tensor, slices: tl.tensor,
-    AT_ONCE: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr, WIDTH: tl.constexpr,
+    LANES: tl.constexpr, ROWS: tl.constexpr, COLS: tl.constexpr, WIDTH: tl.constexpr,
     ACTIVATION: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     N = N // WIDTH * WIDTH  # it is a multiple already: this tells the compiler
@@ -67,26 +68,34 @@ def sum_slices(
     batch, pid_m, pid_n = grouped_tile(whole + tile, tiles_m, tiles_n, group_m)
     offs_m, offs_n = pid_m * block_m + rows, pid_n * block_n + cols
     count = ((tile + 1) * span - 1) // quota - tile * span // quota + 1
-    cells = partial_ptr + (tile.to(tl.int64) * slices * block_m + rows[None, :, None]) * block_n + cols[None, None, :]
+    lane = tl.arange(0, LANES)[:, None, None]
+    cells = ((lane * block_m + rows[None, :, None]) * block_n + cols[None, None, :]).to(tl.int64)
+    pointers = partial_ptr + tile.to(tl.int64) * slices * block_m * block_n + cells
+    remaining = tl.where(offs_m[None, :, None] < M, count - lane, 0)
 
     take_turn(OVERLAP)
-    acc = tl.zeros((AT_ONCE, ROWS, COLS), partial_ptr.dtype.element_ty)
-    # Many slices at once, since each round of loads waits most of a microsecond.
-    for first in range(0, count, AT_ONCE):
-        index = first + tl.arange(0, AT_ONCE)[:, None, None]
-        acc += tl.load(cells + index * block_m * block_n, mask=(index < count) & (offs_m[None, :, None] < M), other=0)
+    acc = tl.zeros((LANES, ROWS, COLS), partial_ptr.dtype.element_ty)
+    for first in range(0, count, _IN_FLIGHT * LANES):
+        # All the loads come before the first sum, since each wait for one costs most of a microsecond.
+        loaded = ()
+        for index in tl.static_range(_IN_FLIGHT):
+            loaded += (tl.load(pointers, mask=first + index * LANES < remaining, other=0),)
+            pointers += LANES * block_m * block_n
+        for index in tl.static_range(_IN_FLIGHT):
+            acc += loaded[_IN_FLIGHT - 1 - index]
     store_tile(c, batch, offs_m, offs_n, M, N, fuse(tl.sum(acc, 0), offs_m, offs_n, M, N, fusion, ACTIVATION))
 
 
 def add_slices(plan: Plan, partial: Matrix, sharing: Sharing, group_m: int) -> None:
     _, block_m, block_n = partial.shape
     _, m, n = plan.c.shape
-    at_once, rows, cols = (4, 16, 64) if sharing.slices <= 8 else (64, 4, 16)
+    # Each thread takes four cells. Where there are many slices, sixteen threads share those cells.
+    lanes, rows, cols = (1, 32, 16) if sharing.slices <= 16 else (16, 2, 16)
     rows, cols = min(rows, block_m), min(cols, block_n)
     plan.launch(
         sum_slices, sharing.shared * (block_m // rows) * (block_n // cols),
         partial, operand_arguments(plan.c), fusion_arguments(plan), m, n, block_m, block_n,
         cdiv(m, block_m), cdiv(n, block_n), group_m, sharing.whole, sharing.span, sharing.quota, sharing.slices,
-        AT_ONCE=at_once, ROWS=rows, COLS=cols, WIDTH=4 if n % 4 == 0 and not plan.swapped else 1,
-        ACTIVATION=plan.problem.activation, OVERLAP=plan.overlaps_launches, num_warps=4,
+        LANES=lanes, ROWS=rows, COLS=cols, WIDTH=4 if n % 4 == 0 and not plan.swapped else 1,
+        ACTIVATION=plan.problem.activation, OVERLAP=plan.overlaps_launches, num_warps=4, maxnreg=96,
     )  # fmt: skip

@@ -7,11 +7,6 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, mma_v2, w
 from triton_mm.kernels.hopper.output import split_columns
 from triton_mm.kernels.hopper.ring import Ring, advance, as_matrix
 
-# Named barriers between two consumers. Triton's own have lower numbers.
-_AWAIT_TURN = gl.constexpr("bar.sync $1, 256; // $0")
-_PASS_TURN = gl.constexpr("bar.arrive $1, 256; // $0")
-_FIRST_BARRIER = gl.constexpr(8)
-
 
 @gluon.jit
 def empty_sum(ring: Ring, CONFIG: gl.constexpr) -> gl.tensor:
@@ -49,8 +44,7 @@ def start_step(
         mbarrier.arrive(ring.drained.index(_before(ring, stage)), pred=step > 0)
     elif a.dtype == gl.float64:
         # wgmma has no float64. The older instruction takes its operands from registers.
-        a_values = a.load(gl.DotOperandLayout(0, acc.type.layout, 1))
-        acc = mma_v2(a_values, b.load(gl.DotOperandLayout(1, acc.type.layout, 1)), acc)
+        acc = mma_v2(_fragments(a, 0, acc, CONFIG), _fragments(b, 1, acc, CONFIG), acc)
         mbarrier.arrive(ring.drained.index(stage))
     else:
         acc = _fp8_step(a, b, acc, ring.drained.index(stage), STRIP, CONFIG)
@@ -67,8 +61,16 @@ def finish_steps(ring: Ring, acc: gl.tensor, stage: gl.tensor, CONFIG: gl.conste
 
 
 @gluon.jit
-def pass_turn(STRIP: gl.constexpr, CONFIG: gl.constexpr) -> None:
-    _named_barrier(_PASS_TURN, (STRIP + 1) % CONFIG.strips)
+def _fragments(
+    block: gl.shared_memory_descriptor, WHICH: gl.constexpr, acc: gl.tensor, CONFIG: gl.constexpr
+) -> gl.tensor:
+    """Loads A (0) or B (1). A sum may take K in any order, so take the one in which B's loads share no bank."""
+    X: gl.constexpr = 2 if CONFIG.b_transposed else 4
+    Z: gl.constexpr = (2 if CONFIG.b_transposed else 1) * (CONFIG.block_n if WHICH else 1)
+    wanted = gl.zeros(block.shape, gl.float64, gl.DotOperandLayout(WHICH, acc.type.layout, 1))
+    stored = wanted.reshape([wanted.numel // (8 * Z), 8 // X, X, Z]).permute([0, 2, 1, 3]).reshape(block.shape)
+    values = block.load(stored.type.layout).reshape([wanted.numel // (8 * Z), X, 8 // X, Z]).permute([0, 2, 1, 3])
+    return gl.convert_layout(values.reshape(block.shape), wanted.type.layout, assert_trivial=True)
 
 
 @gluon.jit
@@ -79,6 +81,8 @@ def _fp8_step(
     """fp8 tensor cores keep about 14 bits of a sum, so each step's sum moves to an ordinary float32 one."""
     if CONFIG.block_n == 256:  # there are registers for only half a step's sum
         left, right = split_columns(acc, 128)
+        if CONFIG.in_turn:
+            a = a.load(gl.DotOperandLayout(0, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 128, 32]), 4))
         part = _fp8_product(a, b.slice(0, 128, dim=1), STRIP, CONFIG)
         left = gl.convert_layout(left, part.type.layout) + part
         part = _fp8_product(a, b.slice(128, 128, dim=1), STRIP, CONFIG)
@@ -98,18 +102,7 @@ def _fp8_product(
 ) -> gl.tensor:
     WIDTH: gl.constexpr = min(CONFIG.block_n, 128)
     unused = gl.zeros([CONFIG.rows, WIDTH], gl.float32, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, WIDTH, 32]))
-    # Left alone, the consumers fall into step, and the tensor cores idle while all of them add.
-    if CONFIG.in_turn:
-        _named_barrier(_AWAIT_TURN, STRIP)
-    product = warpgroup_mma(a, b, unused, use_acc=False, is_async=True)
-    if CONFIG.in_turn:
-        pass_turn(STRIP, CONFIG)
-    return warpgroup_mma_wait(0, deps=[product])
-
-
-@gluon.jit
-def _named_barrier(PTX: gl.constexpr, STRIP: gl.constexpr) -> None:
-    gl.inline_asm_elementwise(PTX, "=r,r", [gl.to_tensor(_FIRST_BARRIER + STRIP)], gl.int32, is_pure=False, pack=1)
+    return warpgroup_mma_wait(0, deps=[warpgroup_mma(a, b, unused, use_acc=False, is_async=True)])
 
 
 @gluon.jit
