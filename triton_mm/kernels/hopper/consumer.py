@@ -4,7 +4,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from triton_mm.kernels.hopper.multiply import empty_sum, finish_steps, multiply_steps, pass_turn, start_step
+from triton_mm.kernels.hopper.multiply import empty_sum, finish_steps, multiply_steps, start_step
 from triton_mm.kernels.hopper.output import Output, finish, store_all, store_chunk, store_partial
 from triton_mm.kernels.hopper.ring import Ring
 from triton_mm.kernels.hopper.schedule import Schedule, origin, shared_tiles, slice_of, slot_of
@@ -17,8 +17,6 @@ def consume(
     turns: gl.shared_memory_descriptor, WHO: gl.constexpr, CONFIG: gl.constexpr,
 ) -> None:  # fmt: skip
     await_earlier_kernels()
-    if CONFIG.in_turn and CONFIG.strips - 1 == WHO:
-        pass_turn(WHO, CONFIG)
     if CONFIG.alternate:
         _alternate(ring, schedule, output, staging, turns, WHO, CONFIG)
     else:

@@ -42,6 +42,9 @@ def load(
     whole = gl.cdiv(gl.maximum(schedule.whole - pid, 0), gl.num_programs(0))
     first_shared, end_shared = shared_tiles(schedule)
     items = whole + gl.maximum(end_shared - first_shared, 0)
+    roll = prefetch >= 1000
+    prefetch = prefetch % 1000
+    share_a, share_b = schedule.tiles_n << schedule.cut_n, schedule.tiles_m << schedule.cut_m
     stage, phase = 0, 1  # the first lap finds every stage drained
     for item in range(items):
         tile, first, end = pid + item * gl.num_programs(0), 0, schedule.steps
@@ -63,6 +66,8 @@ def load(
                 _prefetch(b_desc, _place(b_desc, batch, step * CONFIG.block_k, col, CONFIG.b_transposed), _PREFETCH_B)
             await_earlier_kernels()
 
+        next_a = gl.where(roll & (share_a > 1), first + col // CONFIG.block_n, -1)
+        next_b = gl.where(roll & (share_b > 1), first + row // CONFIG.block_m, -1)
         last_call = gl.where(item == items - 1, gl.maximum(end - lead, first), -1)
         for step in range(first, end):
             k = step * CONFIG.block_k
@@ -75,6 +80,18 @@ def load(
             at = _place(b_desc, batch, k, col, CONFIG.b_transposed)
             tma.async_copy_global_to_shared(b_desc, at, filled, ring.b.index(stage))
             stage, phase = advance(ring, stage, phase)
+            if step == next_a and step + prefetch < end:
+                next_a += share_a
+                for strip in gl.static_range(CONFIG.strips):
+                    ahead = _place(
+                        a_desc, batch, row + strip * CONFIG.rows, k + prefetch * CONFIG.block_k, CONFIG.a_transposed
+                    )
+                    _prefetch(a_desc, ahead, _PREFETCH_A)
+            if step == next_b and step + prefetch < end:
+                next_b += share_b
+                _prefetch(
+                    b_desc, _place(b_desc, batch, k + prefetch * CONFIG.block_k, col, CONFIG.b_transposed), _PREFETCH_B
+                )
             if step == last_call:
                 admit_next_kernel()
 
