@@ -67,10 +67,12 @@ def _fragments(
     """Loads A (0) or B (1). A sum may take K in any order, so take the one in which B's loads share no bank."""
     X: gl.constexpr = 2 if CONFIG.b_transposed else 4
     Z: gl.constexpr = (2 if CONFIG.b_transposed else 1) * (CONFIG.block_n if WHICH else 1)
-    wanted = gl.zeros(block.shape, gl.float64, gl.DotOperandLayout(WHICH, acc.type.layout, 1))
-    stored = wanted.reshape([wanted.numel // (8 * Z), 8 // X, X, Z]).permute([0, 2, 1, 3]).reshape(block.shape)
-    values = block.load(stored.type.layout).reshape([wanted.numel // (8 * Z), X, 8 // X, Z]).permute([0, 2, 1, 3])
-    return gl.convert_layout(values.reshape(block.shape), wanted.type.layout, assert_trivial=True)
+    ROWS: gl.constexpr = block.shape[0]
+    COLS: gl.constexpr = block.shape[1]
+    wanted = gl.zeros([ROWS, COLS], gl.float64, gl.DotOperandLayout(WHICH, acc.type.layout, 1))
+    stored = wanted.reshape([ROWS * COLS // (8 * Z), 8 // X, X, Z]).permute([0, 2, 1, 3]).reshape([ROWS, COLS])
+    values = block.load(stored.type.layout).reshape([ROWS * COLS // (8 * Z), X, 8 // X, Z]).permute([0, 2, 1, 3])
+    return gl.convert_layout(values.reshape([ROWS, COLS]), wanted.type.layout, assert_trivial=True)
 
 
 @gluon.jit
