@@ -65,8 +65,8 @@ def _fragments(
     block: gl.shared_memory_descriptor, WHICH: gl.constexpr, acc: gl.tensor, CONFIG: gl.constexpr
 ) -> gl.tensor:
     """Loads A (0) or B (1). A sum may take K in any order, so take the one in which B's loads share no bank."""
-    X: gl.constexpr = 2 if CONFIG.b_transposed else 4
-    Z: gl.constexpr = (2 if CONFIG.b_transposed else 1) * (CONFIG.block_n if WHICH else 1)
+    X: gl.constexpr = 4 if CONFIG.in_turn else 2
+    Z: gl.constexpr = (1 if CONFIG.in_turn else 2) * (CONFIG.block_n if WHICH else 1)
     ROWS: gl.constexpr = block.shape[0]
     COLS: gl.constexpr = block.shape[1]
     wanted = gl.zeros([ROWS, COLS], gl.float64, gl.DotOperandLayout(WHICH, acc.type.layout, 1))
