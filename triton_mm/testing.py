@@ -1,6 +1,8 @@
 """`check`'s suite, for your own pytest.
 
-@pytest.mark.parametrize("case", triton_mm.testing.suite(dtypes=["float16"]), ids=str)
+from triton_mm import testing
+
+@pytest.mark.parametrize("case", testing.suite(dtypes=["float16"]), ids=str)
 def test_matmul(case):
     case.check(my_matmul)
 """

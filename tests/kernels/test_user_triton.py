@@ -77,7 +77,7 @@ def test_a_tutorial_kernel_works_unchanged(write, device):
     assert run_trial(Trial(name, PROBLEM), device).status == "ok"
     assert "-1 times the product" in run_trial(Trial(name, PROBLEM, {"activation": "negate"}), device).message
     refused = run_trial(Trial(name, Problem(40, 48, 70, "float16", "tn")), device)
-    assert (refused.status, refused.message) == ("unsupported", "mine.py:44 refuses: A must be contiguous")
+    assert (refused.status, refused.message) == ("unsupported", "mine.py:34 refuses: A must be contiguous")
     assert "returns float16" in run_trial(Trial(name, Problem(40, 48, 70, "float32")), device).message
 
 
@@ -142,6 +142,23 @@ def test_an_error_shows_the_users_own_line(write, device, old, new, status, line
 def test_bad_input(write, device, function, tile, message):
     with pytest.raises(InputError, match=message):
         run_trial(Trial(write(EXAMPLE) + function, PROBLEM, tile), device)
+
+
+def test_what_the_interpreter_lacks_is_unsupported(write):
+    copy = 'acc = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [acc], tl.float32, True, 1)\n    tl.store'
+    result = run_trial(Trial(write(EXAMPLE.replace("tl.store", copy)), PROBLEM), CPU)
+    assert result.status == "unsupported"
+    assert "inline_asm_elementwise" in result.message
+
+
+def test_programs_that_wait_for_each_other_keep_their_order(write):
+    turn = """while tl.atomic_add(turn_ptr, 0) != tl.program_id(0):
+        pass
+    tl.atomic_add(turn_ptr, 1)
+    tl.store"""
+    text = EXAMPLE.replace("tl.store", turn).replace("    a_ptr, b_ptr,", "    turn_ptr, a_ptr, b_ptr,")
+    text = text.replace("        a, b, c, M", "        torch.zeros(1, dtype=torch.int32), a, b, c, M")
+    assert run_trial(Trial(write(text), Problem(100, 16, 16, "float16")), CPU).status == "ok"
 
 
 def test_a_module_beside_the_file_is_imported_and_fingerprinted(write, device):

@@ -142,6 +142,8 @@ def _is_worthwhile(planned: Planned, scouted: list[Result]) -> bool:
     peers = [result for result in scouted if result.kernel == planned.trial.kernel]
     if any(result.status == "timeout" for result in peers):  # each case would cost as much again
         return False
+    if peers and all(result.status == "compile-error" for result in peers):
+        return False
     ran = [result for result in peers if result.status in ("ok", "wrong")]
     main = min(ran, key=lambda result: result.fault == "low-precision", default=None)
     return not planned.main_dtype_only or main is None or main.dtype == planned.trial.problem.dtype

@@ -168,7 +168,7 @@ def _record(
     wrong = usage > 1
     found.wrong += int(wrong.count_nonzero())
     if is_worst:
-        found.worst = tuple(int(i) for i in _locate(where, usage.argmax(), usage.shape))
+        found.worst = tuple(int(i) for i in _locate(where, usage.argmax(), usage.shape) if not isinstance(i, slice))
     first, top, left = _starts(where)
     outer = tuple(part for part in where if isinstance(part, int))
     batches = [(*outer, first + offset) for offset in wrong.flatten(1).any(1).nonzero()[:, 0].tolist()]

@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,7 @@ def _load_torch(path: Path) -> Any:
     return torch.load(path, map_location="cpu", weights_only=True)
 
 
-_LOADERS = {
+_LOADERS: dict[str, Callable[[Path], Any]] = {
     ".npy": _load_numpy,
     ".npz": _load_numpy,
     ".pt": _load_torch,

@@ -1,5 +1,6 @@
 """A claimed product: operands, epilogue and result, checked for shape and brought to one form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from triton_mm.problem import ACTIVATIONS, PRECISIONS, parse_choice
 
 Index = tuple[int | slice | Tensor, ...]
 
-_ACTIVATE = {
+_ACTIVATE: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
@@ -58,13 +59,14 @@ class Product:
         a, b, c = _as_batches(*(tensors.pop(name).to(device) for name in "abc"))
         if "scale_a" in tensors and tensors["scale_a"].dim() == 1:
             tensors["scale_a"] = tensors["scale_a"][:, None]
+        epilogue: dict[str, Any] = {name: _expand(name, x.to(device), c.shape) for name, x in tensors.items()}
         return cls(
             a,
             b,
             c,
             precision=parse_choice("precision", precision, PRECISIONS),
             activation=activation and parse_choice("activation", activation, ACTIVATIONS),
-            **{name: _expand(name, x.to(device), c.shape) for name, x in tensors.items()},
+            **epilogue,
         )
 
     @property
@@ -77,7 +79,8 @@ class Product:
 
     def matrix(self, batch: tuple[int, ...]) -> "Product":
         """One product of the batch."""
-        return replace(self, **{name: x[batch] for name, x in vars(self).items() if isinstance(x, Tensor)})
+        tensors: dict[str, Any] = {name: x[batch] for name, x in vars(self).items() if isinstance(x, Tensor)}
+        return replace(self, **tensors)
 
     def scale(self, sums: Tensor, where: Index) -> Tensor:
         for factor in (self.scale_a, self.scale_b):

@@ -59,7 +59,8 @@ def run(prepared: Prepared, finite: str = "", fill: float | None = None, order: 
     with ExitStack() as stack:
         if order and prepared.device.backend == "cpu":
             stack.enter_context(reference_cuda.thread_order(order))
-            stack.enter_context(_programs_backwards())
+            if not (isinstance(prepared.kernel, UserTritonKernel) and prepared.kernel.waits_for_other_programs):
+                stack.enter_context(_programs_backwards())
         if isinstance(prepared.kernel, UserTritonKernel):
             stack.enter_context(allocations)
         c = launch(operands).detach()

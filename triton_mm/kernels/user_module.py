@@ -8,6 +8,7 @@ import dis
 import hashlib
 import linecache
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -118,6 +119,8 @@ def _translate(error: BaseException, path: Path) -> KernelError:
     line = next((number for number in reversed(lines) if number), 0)
     text, cause = linecache.getline(str(path), line).strip(), chain[-1]
     reason = str(cause.error_message or "") if isinstance(cause, CompilationError) else _describe(cause)
+    if interpreting and re.match(r"(tl\.)?(assert|assume|device_assert)\b", text):
+        return LaunchError(_at(path, line, reason))
     if compiling or interpreting:
         return (Unsupported if "static_assert" in text else CompileError)(_at(path, line, reason))
     declined = isinstance(cause, ValueError | TypeError) and text.startswith("raise ")

@@ -4,7 +4,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from torch import Tensor
 from triton.runtime.jit import KernelInterface
 
 from triton_mm.device import ARCHITECTURES, CPU, Device
-from triton_mm.errors import InputError, KernelError, LaunchError, Unsupported, suggest
+from triton_mm.errors import CompileError, InputError, KernelError, LaunchError, Unsupported, suggest
 from triton_mm.kernel import Binary, Kernel, Launch
 from triton_mm.kernels.block_tiles import block_tile_space
 from triton_mm.kernels.interpreter import interpreting
@@ -103,16 +103,23 @@ class UserTritonKernel(Kernel):
         def launch(operands: Operands) -> Tensor:
             nonlocal first
             rehearse, first = first, False
-            with ExitStack() as stack:
-                stack.enter_context(errors_in(self.path))
-                if not on_gpu:
-                    stack.enter_context(standing_in(CPU, "cpu"))
-                    stack.enter_context(interpreting())
-                if tuned or not on_gpu:
-                    stack.enter_context(pinned(tuned, rehearse))
+            with errors_in(self.path), pinned(tuned, rehearse) if tuned or not on_gpu else nullcontext():
                 return self._call(function, problem, tile, operands)
 
-        return launch
+        def interpret(operands: Operands) -> Tensor:
+            try:
+                with standing_in(CPU, "cpu"), interpreting():
+                    return launch(operands)
+            except CompileError as error:
+                self.compile(problem, tile, CPU)  # if the fault is the kernel's, the compiler has the last word
+                raise Unsupported(f"it compiles for a GPU, but Triton's interpreter cannot run it. {error}") from error
+
+        return launch if on_gpu else interpret
+
+    @property
+    def waits_for_other_programs(self) -> bool:
+        """Whether it spins on a lock or a flag. Programs that run one at a time must then keep their order."""
+        return self.path.is_file() and re.search(rb"\bwhile\b.*(atomic_|volatile)", self._source) is not None
 
     def compile(self, problem: Problem, tile: Tile, device: Device) -> list[Binary]:
         if device.backend == "cpu":

@@ -65,10 +65,8 @@ def verdict_line(checkup: Checkup, failures: list[Failure], device: Device) -> T
         return Text(f"PASS: {who} with float64 {place}: {tally(results)}.", style="bold blue")
     if not failures:
         return Text(f"FAIL: nothing could be checked {place}: {tally(results)}.", style="bold red")
-    blamed = [
-        f"{kernel_label(name)} ({', '.join(_kind(each.cases[0].result) for each in group)})"
-        for name, group in group_by(failures, lambda failure: failure.cases[0].result.kernel).items()
-    ]
+    kinds = group_by((failure.cases[0].result for failure in failures), lambda result: result.kernel)
+    blamed = [f"{kernel_label(name)} ({', '.join(map(_kind, group))})" for name, group in kinds.items()]
     return Text(f"FAIL: {'; '.join(blamed)} {place}: {tally(results)}.", style="bold red")
 
 

@@ -15,7 +15,7 @@ from triton_mm.checking.verdict import Finding
 _TILES = (2, 4, 8, 16, 32, 64, 128)
 _TERMS_AT_ONCE = 1 << 21
 _MOST_LAYERS = 48
-_SIZES = {"A": "MK", "B": "KN", "C": "MN"}
+_SIZES = {"A": ("M", "K"), "B": ("K", "N"), "C": ("M", "N")}
 
 
 class _Suspect(NamedTuple):

@@ -24,7 +24,7 @@ def moved_values(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
     lows, highs = (probe.seen - slack).tolist(), (probe.seen + slack).tolist()
     offsets = list(zip((probe.rows - row).tolist(), (probe.cols - col).tolist(), strict=True))
 
-    survivors = []
+    survivors: list[tuple[int, int]] = []
     step = max(1, _SCANNED_AT_ONCE // width)
     for first in range(0, height, step):
         part = right_values[first : first + step]
