@@ -17,6 +17,7 @@ BUILT_IN = {
     "triton.grouped": "kernels.grouped:KERNEL",
     "triton.persistent": "kernels.persistent:KERNEL",
     "triton.splitk": "kernels.split_k:KERNEL",
+    "triton.skinny": "kernels.skinny:KERNEL",
     "triton.bf16x6": "kernels.bf16x6:KERNEL",
     "triton.hopper": "kernels.hopper.contestant:KERNEL",
     "cuda.naive": "kernels.cuda:NAIVE",
