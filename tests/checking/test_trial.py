@@ -110,6 +110,13 @@ def test_faults_that_only_running_shows(kernel_file, device, body, fault, words)
     assert words in result.message
 
 
+def test_an_overflow_that_another_fault_causes_gets_that_name(kernel_file, device):
+    problem = Problem(16, 16, 128, "float16", values="large")
+    assert run_trial(Trial(kernel_file("return a[:, :64] @ b[:64]"), problem), device).fault == "missing-k"
+    in_half = kernel_file("return sum(a[:, k : k + 16] @ b[k : k + 16] for k in range(0, 128, 16))")
+    assert run_trial(Trial(in_half, problem), device).fault == "overflow"
+
+
 def test_sums_in_a_changing_order_are_no_race(kernel_file, device):
     body = "order = torch.randperm(len(b), device=a.device)\nreturn a[:, order] @ b[order]"
     assert run_trial(Trial(kernel_file(body), Problem(16, 16, 200, "float32")), device).status == "ok"

@@ -100,6 +100,7 @@ def failures(workers: Workers, checkup: Checkup) -> list[Failure]:
         faults = {fault for _, fault in groups}
         symptoms = {"unknown"} if faults - {"unknown", "low-precision", None} else set()
         symptoms |= {"race", "out-of-bounds-write", "out-of-bounds-read"} if faults & set(MISADDRESSING) else set()
+        symptoms |= {"transposed-a", "transposed-b"} if "swapped-operands" in faults else set()  # where M or N is 1
         for cases in [cases for (_, fault), cases in groups.items() if fault not in symptoms][:MOST_KINDS]:
             trial, result = shrink(workers.run, replace(cases[0].trial, save_to=None), cases[0].result)
             found.append(Failure(cases, Checked(trial, "", result)))

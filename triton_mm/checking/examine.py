@@ -14,7 +14,7 @@ from triton_mm.kernels.tile_names import tile_sides
 
 _GPU_RERUNS = 4
 _ELEMENTS_AT_ONCE = 1 << 23
-_NO_CAUSE = (None, "unknown", "unwritten", "low-precision")
+_NO_CAUSE = (None, "unknown", "unwritten", "low-precision", "overflow")
 
 _MASK_LOADS = (
     "the last step of K loads past the end. Its mask must hold (where the step starts) + offs_k < K, with other=0; in "
@@ -34,6 +34,21 @@ _RACE = {
 
 def examine(prepared: Prepared, first: Run, distrust: bool) -> Verdict:
     """With `distrust`, a right result is not enough: it must come again, whatever order the threads run in."""
+    verdict = _examine(prepared, first, distrust)
+    if verdict.fault != "overflow" or not prepared.operands.a.is_floating_point():
+        return verdict
+    # Any wrong sum of large values may overflow. Smaller ones tell whether that is all.
+    a = prepared.operands.a
+    original = a.clone()
+    a.copy_(original.double() / 1024)
+    cause = _examine(prepared, run(prepared), distrust=False)
+    a.copy_(original)
+    if cause.fault in _NO_CAUSE:
+        return verdict
+    return replace(cause, evidence=f"{cause.evidence}\nThat is with A divided by 1,024: as it was, C overflowed.")
+
+
+def _examine(prepared: Prepared, first: Run, distrust: bool) -> Verdict:
     verdict = _verify(prepared, first)
     if verdict.ok and not first.damage and not distrust:
         return verdict

@@ -52,7 +52,7 @@ class UserTritonKernel(Kernel):
 
     def default_tile(self, problem: Problem, device: Device) -> Tile:
         defaults = {keyword.name: keyword.default for keyword in self._keywords}
-        return {name: value for name, value in defaults.items() if isinstance(value, int | float | str)}
+        return {name: value for name, value in defaults.items() if isinstance(value, int | float | str) and value != ""}
 
     def tile_space(self, problem: Problem, device: Device) -> list[Tile]:
         default = self.default_tile(problem, device)

@@ -61,7 +61,9 @@ def any_pitch(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
     for name, order in true.items():
         nearby = (order.pitch + sign * step for step in range(1, reach + 1) for sign in (-1, 1))
         far = (*(1 << power for power in range(17)), *(int(order.pitch * factor) for factor in (0.25, 0.5, 2, 4)))
-        pitches = [pitch for pitch in dict.fromkeys([*nearby, *far]) if pitch >= (name == "C") and pitch != order.pitch]
+        # With a tiny pitch, so many rows of C overlap that any moved value would fit.
+        least = order.pitch // 4 + 1 if name == "C" else 0
+        pitches = [pitch for pitch in dict.fromkeys([*nearby, *far]) if pitch >= least and pitch != order.pitch]
         suspects = []
         for wrong in (_Order(order.by_columns, pitch) for pitch in pitches):
             describe = partial(_describe, scene, true | {name: wrong})

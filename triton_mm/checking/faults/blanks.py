@@ -37,7 +37,7 @@ def unwritten(scene: Scene, blanks: Sample) -> Finding:
     if region.kind == "everywhere":
         evidence = f"C holds {held} where the product belongs: nothing was stored."
         hint = "the kernel did not run (check the launch's error), its grid is empty, or it stores to another buffer."
-    elif _is_remainder(scene):
+    elif _is_remainder(scene) and (region.given_tile or not _mixed_up_size(scene)):
         evidence = f"C's edge holds {held}: it was never stored."
         hint = (
             "the grid is too small: M // BLOCK_M rounds down. Use triton.cdiv(M, BLOCK_M), or (m + TILE - 1) / TILE, "
