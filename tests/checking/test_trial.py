@@ -75,7 +75,7 @@ def test_kernels_that_are_right_on_easy_inputs_only(kernel_file, device, body, f
     [
         ("a, b, out", "pass"),
         ("a, b", "right = a @ b\nshape = right.shape\ndel right\nreturn torch.empty(shape, device=a.device)"),
-        ("a, b", "return a.new_empty(len(a), b.shape[1])"),
+        ("a, b", "return a.new_empty(len(a), b.shape[1], dtype=torch.float16).float()"),
     ],
 )
 def test_a_kernel_that_writes_nothing_fails_after_a_right_one(kernel_file, device, signature, body):

@@ -119,9 +119,10 @@ def _stray_reads(prepared: Prepared, first: Run, verdict: Verdict) -> Verdict | 
 
 def _reads_c(prepared: Prepared, first: Run, verdict: Verdict) -> Verdict | None:
     cleared = run(prepared, fill=0)
-    untouched = first.unstored() & (bits(cleared.c) == 0)
+    # Poison that was converted to another dtype on its way out is still NaN.
+    untouched = (first.unstored() | first.c.isnan()) & (cleared.c == 0)
     if not _count_changed(first.c, cleared.c, but=untouched):
-        return None
+        return verdict if untouched.any() else None
     cause = _verify(prepared, cleared)
     if not cause.ok:
         return replace(

@@ -126,6 +126,9 @@ class Scene:
         seen = pick_rows(self.product.c, at)
         usage = self.tolerance.usage(seen, expected, bound, sums, spreads, self.product.c.dtype)
         width = torch.maximum(bound, seen.abs().nan_to_num(0, 0) * self.tolerance.storing)
+        # Sums of whole numbers hit each other far more often than their bound suggests.
+        whole = (terms == terms.round()).all(-1).double()
+        width = torch.maximum(width, self.product.scale(whole / 2, at).abs())
         surprise = (1 + (usage * bound / width).log2()).nan_to_num(1).clamp(1, 24)
         return Sample(*at, seen, terms, sums, spreads, expected, bound, surprise)[usage > 1]
 
