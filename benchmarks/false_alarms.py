@@ -15,7 +15,7 @@ from triton_mm.records import Result, Trial
 from triton_mm.report.labels import problem_label
 
 KERNELS = "torch,torch,torch,auto,triton.tiled,triton.splitk,cuda.shared"
-SEEDS_PER_PROBLEM = 4  # compiling costs more than checking
+SEEDS_PER_PROBLEM = 5  # compiling costs more than checking
 
 
 def trials(kernels: list[str], device: Device) -> Iterator[Trial]:

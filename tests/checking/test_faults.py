@@ -84,6 +84,14 @@ def test_a_half_accumulator_cannot_hide_in_the_room_for_split_k():
     assert verify(a, b, sum(slices[:4]).half() + sum(slices[4:]).half()).ok
 
 
+@pytest.mark.parametrize("draw", [torch.rand, torch.randn])
+@pytest.mark.parametrize(("k", "width"), [(14, 8), (28, 8), (32, 8), (128, 32), (100, 24)])
+def test_slices_in_half_precision_as_cublas_makes_them_pass(draw, k, width):
+    a, b = (draw(shape, generator=torch.Generator().manual_seed(k)).bfloat16() for shape in ((200, k), (k, 150)))
+    slices = [(a[:, i : i + width].float() @ b[i : i + width].float()).bfloat16() for i in range(0, k, width)]
+    assert verify(a, b, sum(part.float() for part in slices).bfloat16()).ok
+
+
 def test_a_pointer_that_advances_by_the_block_alone(operands):
     a, b = operands
     rows = torch.stack([b.flatten()[k // 32 * 32 + k % 32 * 80 :][:80] for k in range(100)])

@@ -147,6 +147,12 @@ def test_a_tile_that_needs_too_much_shared_memory(device):
     assert f"{device.shared_bytes:,}" in result.message
 
 
+def test_operands_that_cannot_fit_are_refused_at_once(device):
+    result = run_trial(Trial("torch", Problem(10**7, 10**7, 10**7, "float32")), device)
+    assert result.status == "unsupported"
+    assert result.message.count("GiB") == 2
+
+
 @pytest.mark.parametrize("values", VALUES)
 @pytest.mark.parametrize("dtype", OPERAND_DTYPES)
 def test_every_kind_of_values_has_a_product_that_fits(dtype, values, device):

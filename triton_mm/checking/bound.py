@@ -18,7 +18,7 @@ _WALK = 2  # partial sums stay within |R| + _WALK · Q
 _STEEPEST_ACTIVATION = 1.13  # gelu's largest slope
 _TF32_ERROR = 2.0**-9  # two operands, each cut to 10 bits
 _FP8_ERROR = 2.0**-8  # 14 bits are kept for up to 128 terms
-_SPLIT_K_ABOVE = 32  # one step of the shallowest kernel cannot be split
+_SPLIT_K_ABOVE = 8  # one step of the shallowest kernel cannot be split
 
 
 def unit_roundoff(dtype: torch.dtype) -> float:

@@ -11,6 +11,8 @@ from triton_mm.checking.product import Product
 from triton_mm.checking.region import locate
 from triton_mm.checking.verdict import Finding, Verdict
 
+_NEAR_THE_BOUND = 4
+
 
 def diagnose(product: Product, found: Comparison, tile: tuple[int, int] | None) -> Verdict:
     scene = _scene(product, found, tile)
@@ -25,7 +27,7 @@ def diagnose(product: Product, found: Comparison, tile: tuple[int, int] | None) 
 
 def diagnose_within_bound(product: Product, found: Comparison, tile: tuple[int, int] | None) -> Verdict | None:
     """The bound leaves room for cuBLAS's half-precision split-K, and a half-precision accumulator can hide in it."""
-    if not found.rounded_twice or product.slack is not None:
+    if not found.rounded_twice or found.bound_used > _NEAR_THE_BOUND or product.slack is not None:
         return None
     strict = replace(product, strict=True)
     if not (found := compare(strict, tile)).wrong:

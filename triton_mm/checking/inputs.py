@@ -1,7 +1,10 @@
 """Seeded operands for a problem, laid out inside guard bands."""
 
 import math
+import os
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -9,6 +12,7 @@ from torch import Tensor
 from triton_mm.checking.buffers import Buffer, poison
 from triton_mm.checking.suite import VALUES
 from triton_mm.device import Device
+from triton_mm.errors import Unsupported
 from triton_mm.operands import Operands, torch_dtype
 from triton_mm.problem import Problem, parse_choice
 
@@ -16,6 +20,7 @@ _ROW_GAP = 8  # elements after each row of a sliced view
 _WIDEST_TILE = 256
 _LARGEST_MARGIN = 1 << 22
 _FINITE_PADDING = 3
+_COPIES = 2  # of the matrices: a run keeps what they held before it
 
 
 @dataclass
@@ -38,6 +43,23 @@ class GuardedOperands:
 def make_operands(problem: Problem, device: Device, seed: int = 0) -> Operands:
     """Filled operands in the problem's layout and view, and a poisoned output."""
     return guarded_operands(problem, device, seed, margin=1).operands
+
+
+def require_memory(problem: Problem, device: Device) -> None:
+    """Refuses at once what would otherwise fill the host's memory until something is killed."""
+    needed = _COPIES * problem.bytes
+    total = torch.cuda.get_device_properties(device.index).total_memory if device.backend == "gpu" else _host_memory()
+    if needed > total:
+        raise Unsupported(
+            f"checking this shape takes {needed / 2**30:,.1f} GiB, and the {device.name} has {total / 2**30:,.1f} GiB."
+        )
+
+
+def _host_memory() -> int:
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # a container may have less
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
 
 
 def guard_margin(problem: Problem) -> int:

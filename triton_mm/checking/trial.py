@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from triton_mm.checking.examine import examine
-from triton_mm.checking.inputs import guard_margin, guarded_operands
+from triton_mm.checking.inputs import guard_margin, guarded_operands, require_memory
 from triton_mm.checking.runs import Prepared, run
 from triton_mm.device import Device
 from triton_mm.errors import KernelError, Unsupported
@@ -38,6 +38,7 @@ def prepare(trial: Trial, device: Device, kernel: Kernel | None = None) -> Prepa
         kernel = kernel or registry.load(trial.kernel)
         tile = kernel.complete_tile(trial.problem, tile, device)
         kernel.accept(trial.problem, tile, device)
+        require_memory(trial.problem, device)
         guarded = guarded_operands(trial.problem, device, trial.seed, guard_margin(trial.problem))
         return Prepared(trial, device, kernel, tile, guarded, kernel.prepare(trial.problem, tile, guarded.operands))
     except KernelError as error:

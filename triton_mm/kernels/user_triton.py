@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import triton.compiler.code_generator  # noqa: F401
 from torch import Tensor
 from triton.runtime.jit import KernelInterface
 

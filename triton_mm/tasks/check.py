@@ -12,6 +12,7 @@ from triton_mm.problem import Problem, parse_choice, parse_tile
 from triton_mm.tasks.common import parse_count, parse_problems, print_json, split, stderr, stdout, task
 
 _OUR_KERNELS = "triton.*,cuda.*"
+_SLOW_FLOPS = 2 * 512**3
 _SPARE_DTYPES = "float64,int8,float8_e4m3fn"
 
 
@@ -83,6 +84,8 @@ def check(
         Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as progress,
     ):
         bar = progress.add_task("checking", total=None)
+        if pool.device.backend == "cpu" and any(problem.flops > _SLOW_FLOPS for problem in request.problems):
+            stderr.print("With no GPU, shapes above 512x512x512 are slow.")
         sanitizer = sanitizing.find_sanitizer(pool.device) if sanitize else None
         checkup = checking.run_checks(
             pool, request, lambda done, total: progress.update(bar, completed=done, total=total)

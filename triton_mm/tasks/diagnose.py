@@ -30,7 +30,7 @@ def diagnose(
 ) -> int:
     """Name the fault from saved A, B and C."""
     if missing := [f"--{name}-file" for name, file in zip("abc", (a_file, b_file, c_file), strict=True) if not file]:
-        raise InputError(f"give {' and '.join(missing)}: diagnose needs A, B and the C that the kernel gave.")
+        raise InputError(f"diagnose needs A, B and the C that the kernel gave. Missing: {', '.join(missing)}.")
     block = _parse_block(tile) if tile else None
     dtypes = [parse_dtype(text) if text else None for text in (dtype, out_dtype)]
 

@@ -135,24 +135,35 @@ def half_accumulator(scene: Scene, sample: Sample, hidden: bool = False) -> Iter
             for block in _BLOCKS
             if block < k <= block * _LONGEST_CHAIN and (not hidden or block <= min(32, k // 4))
         ):
-            replay = partial(_replay, scene, dtype, block)
+            replay = partial(_replay, scene, dtype, block, hidden)
             every = "term" if block == 1 else f"{block} terms"
             evidence = f"C equals the sum rounded to {dtype_name(dtype)} after every {every}."
             finding = Finding("low-precision", evidence, f"the accumulator is too short. {_WIDE_ACCUMULATOR}")
             # One rounding that falls the other way changes those after it, so a replay is not exact everywhere.
-            if replay(probe).double().mean() >= 0.6:
+            if replay(probe).double().mean() >= 0.6 and not (hidden and _is_split_k(dtype, block, sample)):
                 yield Hypothesis(finding, replay, rivals=64, share=0.75)
 
 
-def _replay(scene: Scene, dtype: torch.dtype, block: int, sample: Sample) -> Tensor:
-    terms = torch.nn.functional.pad(sample.terms, (0, -sample.terms.shape[1] % block))
-    steps = terms.unflatten(1, (-1, block)).sum(-1).T.float().cpu()
+def _replay(scene: Scene, dtype: torch.dtype, block: int, exactly: bool, sample: Sample) -> Tensor:
+    steps = _step_sums(sample, block)
     # A step's own sum may or may not be rounded before it is added.
     steps = torch.cat([steps, steps.to(dtype).float()], 1)
     total = torch.zeros(steps.shape[1], dtype=dtype)
     for step in steps:
         total += step
-    return scene.matches(sample, total.view(2, -1).double().to(sample.seen.device)).any(0)
+    sums = total.view(2, -1).double().to(sample.seen.device)
+    return (sums == sample.seen if exactly else scene.matches(sample, sums)).any(0)
+
+
+def _is_split_k(dtype: torch.dtype, block: int, sample: Sample) -> bool:
+    """Whether the slices were rounded but added in float32, as cuBLAS may."""
+    added = _step_sums(sample, block).to(dtype).float().sum(0).to(dtype)
+    return bool((added == sample.seen.cpu()).double().mean() > 0.9)
+
+
+def _step_sums(sample: Sample, block: int) -> Tensor:
+    terms = torch.nn.functional.pad(sample.terms, (0, -sample.terms.shape[1] % block))
+    return terms.unflatten(1, (-1, block)).sum(-1).T.float().cpu()
 
 
 def unpromoted_fp8(scene: Scene, sample: Sample) -> Iterator[Hypothesis]:
