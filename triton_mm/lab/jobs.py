@@ -23,7 +23,7 @@ def move_in(device: Device | None) -> None:
 
     torch.set_num_threads(1)  # every core has a worker of its own
     if device is None:
-        os.nice(10)  # the worker that feeds the GPU must never wait for a core
+        os.nice(5)  # the worker that feeds the GPU comes first
         return
     _device = device
     if device.backend == "gpu":
