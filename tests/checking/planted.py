@@ -205,7 +205,7 @@ PLANTERS = (
 
 
 def plant(planter, seed):
-    """None where the fault changes nothing that C's dtype can hold: no element is two roundings from the product."""
+    """None where the fault changes nothing that C's dtype can hold: no element is off by over 2·eps of itself."""
     planted = planter(seed)
     if not planted.c.is_floating_point():
         return planted

@@ -39,6 +39,12 @@ def test_triton_and_cuda_agree(call):
     assert verdict.startswith("PASS: 4 kernels agree")
 
 
+def test_one_tile_serves_kernels_that_have_only_some_of_its_sides(call):
+    flags = {"kernel": "triton.tiled,triton.naive,torch", "shape": "2x3x4", "dtype": "fp32", "tile": "16x16x32"}
+    status, output = call(check, **flags, json=True)
+    assert (status, [json.loads(line)["tile"].get("block_n") for line in output.splitlines()]) == (0, [16, 16, None])
+
+
 def test_from_a_failure_to_a_mended_kernel(call, tmp_path):
     kernel = tmp_path / "it's [mine].py"
     kernel.write_text(DROPS_THE_TAIL)

@@ -13,6 +13,8 @@ from triton_mm.kernels.tile_names import tile_sides
 from triton_mm.problem import Problem, Tile
 from triton_mm.records import Trial
 
+_SIDES = ("block_m", "block_n", "block_k")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -37,7 +39,7 @@ def plan(request: Request, name: str, problems: list[Problem], device: Device) -
     suite = "kernel" in request.given and "shape" not in request.given
     planned: dict[tuple[Problem, str], Planned] = {}
     for problem in problems:
-        for rank, tile in enumerate(request.tiles or kernel.tiles_to_check(problem, device)):
+        for rank, tile in enumerate(_tiles(request, kernel, problem, device)):
             # Every autotune config is checked, but only the first meets the whole suite.
             later_config = suite and rank > 0 and not request.tiles
             for case in _cases(request, kernel, problem, tile, device):
@@ -63,6 +65,19 @@ def plan(request: Request, name: str, problems: list[Problem], device: Device) -
         each for each, refusal in zip(every, refusals, strict=True) if each.trial.problem.dtype not in str(refusal)
     )
     return [next(telling, every[0])]
+
+
+def _tiles(request: Request, kernel: Kernel, problem: Problem, device: Device) -> list[Tile]:
+    if not request.tiles:
+        return kernel.tiles_to_check(problem, device)
+    if len(request.kernels) == 1 or registry.is_file(kernel.name):
+        return request.tiles
+    # One BMxBNxBK serves several of our kernels: each takes the sides that it has, and cuBLAS takes nothing.
+    own = kernel.default_tile(problem, device)
+    return [
+        {name: value for name, value in tile.items() if name in own or (own and name not in _SIDES)}
+        for tile in request.tiles
+    ]
 
 
 def _cases(request: Request, kernel: Kernel, problem: Problem, tile: Tile, device: Device) -> Iterator[Case]:
