@@ -49,8 +49,10 @@ def read_counters() -> dict[str, dict[str, float]]:
     functions = "|".join(f"{rung}_kernel" for rungs in RUNGS.values() for rung in rungs)
     command = [find_ncu(), "--clock-control", "none", "--kernel-name", f"regex:^({functions})$"]
     command += ["--metrics", ",".join(METRICS.values()), "--csv", "--page", "raw", "--print-units", "base"]
-    output = subprocess.check_output([*command, sys.executable, __file__, "--watched"], text=True)
-    rows = csv.DictReader(line for line in output.splitlines() if line.startswith('"'))
+    ncu = subprocess.run([*command, sys.executable, __file__, "--watched"], stdout=subprocess.PIPE, text=True)
+    if ncu.returncode:
+        sys.exit(ncu.stdout)
+    rows = csv.DictReader(line for line in ncu.stdout.splitlines() if line.startswith('"'))
     return {
         f"cuda.{row['Kernel Name'].partition('_kernel')[0]}": {
             name: float(row[metric].replace(",", "")) for name, metric in METRICS.items()

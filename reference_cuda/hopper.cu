@@ -14,14 +14,16 @@ constexpr int CLUSTER = CLUSTER_M * CLUSTER_N;
 // The rows of the boxes that one block fetches.
 constexpr int A_ROWS = BLOCK_M / CLUSTER_N, B_ROWS = (B_TRANSPOSED ? BLOCK_N : BLOCK_K) / CLUSTER_M;
 constexpr int BOXES_ACROSS = BLOCK_N / BOX_COLS;
+constexpr int STEPS_A_BOX = 2;  // how fast a finished tile leaves
 
 using Outbox = uint4[2][16][8];  // a warp's two boxes of C: it fills one while TMA reads the other
 
 struct Shared {
     Stage stages[NUM_STAGES];
     Outbox outboxes[CONSUMER_WARPS];
-    Barrier full[NUM_STAGES];   // a stage's tiles have landed
-    Barrier empty[NUM_STAGES];  // every consumer in the cluster has finished with it
+    Origin origins[NUM_STAGES];  // of a stage's tile: the producer spares the consumers its divisions
+    Barrier full[NUM_STAGES];    // a stage's tiles have landed
+    Barrier empty[NUM_STAGES];   // every consumer in the cluster has finished with it
 };
 
 // A cluster is one worker of the schedule, and its blocks lie CLUSTER_M by CLUSTER_N in the worker's tile.
@@ -59,6 +61,7 @@ __device__ void produce(Shared& shared, const Schedule& schedule, const CUtensor
             Stage& stage = shared.stages[cursor.stage];
             Barrier& full = shared.full[cursor.stage];
             shared.empty[cursor.stage].wait(cursor.phase ^ 1);  // passes at once on the first lap
+            shared.origins[cursor.stage] = origin;
             full.arrive_expecting(sizeof(Stage));
             load_for<CLUSTER_N, CLUSTER_M>(seat.row, stage.a[a_row], a, origin.row + a_row, k, full);
 #if B_TRANSPOSED
@@ -77,36 +80,27 @@ __device__ void produce(Shared& shared, const Schedule& schedule, const CUtensor
 struct Outgoing {
     uint32_t pairs[BLOCK_N / 4];
     Origin origin;
-    int sent = BOXES_ACROSS, side = 0;
+    bool waiting = false;
 
     __device__ void take(const Sums& sums, Origin where) {
 #pragma unroll
         for (int i = 0; i < BLOCK_N / 4; i++) pairs[i] = pack_pair(sums[2 * i], sums[2 * i + 1]);
         origin = where;
-        sent = 0;
     }
 
-    __device__ bool waiting() const { return sent < BOXES_ACROSS; }
-
-    __device__ void send_box(Outbox& outbox, const CUtensorMap& c) {
+    // `box` must be known to the compiler, since it picks registers.
+    __device__ void send(int box, Outbox& outbox, const CUtensorMap& c) const {
+        if (!waiting) return;
         const int lane = threadIdx.x % 32, row = lane % 16;
-        if (elect_one()) wait_for_stores<1>();
+        const uint32_t first = shared_address(&outbox[0][row][lane / 16 ^ row % 8]);
+        box == 0 ? wait_for_stores<0>() : wait_for_stores<1>();
         __syncwarp();
 #pragma unroll
-        for (int i = 0; i < 4; i++) store_fragments(&outbox[side][row][(2 * i + lane / 16) ^ row % 8], &pairs[4 * i]);
+        for (int i = 0; i < 4; i++)
+            store_fragments((first ^ 32 * i) + box % 2 * sizeof outbox[0], &pairs[16 * box + 4 * i]);
         fence_for_tma();
         __syncwarp();
-        if (elect_one()) store_box(c, origin.row, origin.col + sent * BOX_COLS, outbox[side]);
-        // Registers cannot be indexed at run time, so the next box moves to the front.
-#pragma unroll
-        for (int i = 16; i < BLOCK_N / 4; i++) pairs[i - 16] = pairs[i];
-        sent++;
-        side ^= 1;
-    }
-
-    __device__ void send_rest(Outbox& outbox, const CUtensorMap& c) {
-#pragma unroll 1
-        while (waiting()) send_box(outbox, c);
+        if (elect_one()) store_box(c, origin.row, origin.col + box * BOX_COLS, outbox[box % 2]);
     }
 };
 
@@ -114,40 +108,48 @@ __device__ void consume(Shared& shared, const Schedule& schedule, const CUtensor
                         int warp) {
     const Seat seat;
     const int lane = threadIdx.x % 32;
-    const auto release = [&](int stage) {
-        if (lane < CLUSTER) shared.empty[stage].arrive_in_block(lane);
-    };
     Cursor<NUM_STAGES> cursor;
     Outgoing outgoing;
     Sums sums;
     Piece piece;
     wait_for_previous_grid();
     for (int turn = 0; schedule.find(seat.worker, turn, piece); turn++) {
-        int previous = 0;
-        for (int step = piece.begin; step < piece.end; step++, cursor.advance()) {
-            shared.full[cursor.stage].wait(cursor.phase);
-            start_products(sums, shared.stages[cursor.stage], warp / 4, step > piece.begin);
-            wait_for_products<1>();
-            if (step > piece.begin) release(previous);
-            previous = cursor.stage;
-            if (outgoing.waiting()) outgoing.send_box(shared.outboxes[warp], c);
+        int step = piece.begin, previous = 0;
+        const auto release_previous = [&] {
+            if (lane < CLUSTER) shared.empty[previous].arrive_in_block(lane);
+        };
+        const auto multiply_until = [&](int end) {
+#pragma unroll 1
+            for (; step < end; step++, cursor.advance()) {
+                shared.full[cursor.stage].wait(cursor.phase);
+                start_products(sums, shared.stages[cursor.stage], warp / 4, step > piece.begin);
+                wait_for_products<1>();
+                if (step > piece.begin) release_previous();
+                previous = cursor.stage;
+            }
+        };
+        multiply_until(piece.begin + 1);
+        const Origin origin = shared.origins[previous];
+#pragma unroll
+        for (int box = 0; box < BOXES_ACROSS; box++) {
+            if (box > 0) multiply_until(min(step + STEPS_A_BOX, piece.end));
+            outgoing.send(box, shared.outboxes[warp], c);
         }
-        // Its divisions are slow, so they go here, while the last products are still running.
-        const Origin origin = seat.origin(schedule, piece.tile);
-        outgoing.send_rest(shared.outboxes[warp], c);
+        multiply_until(piece.end);
         finish_products(sums);
-        release(previous);
+        release_previous();
 
         for (int slot = piece.first_slot; slot < piece.first_slot + piece.slots; slot++) {
             PartialSums& partial = partials[(slot * CLUSTER + seat.rank) * CONSUMER_WARPS + warp];
             piece.helps() ? partial.write(sums) : partial.add_to(sums);
         }
         outgoing.take(sums, {origin.row + 16 * warp, origin.col});
-        if (piece.helps()) outgoing.sent = BOXES_ACROSS;  // its owner stores this tile
+        outgoing.waiting = !piece.helps();  // a helper's tile is stored by its owner
     }
     arrive_in_cluster();
-    outgoing.send_rest(shared.outboxes[warp], c);
-    if (elect_one()) wait_for_stores<0>();
+#pragma unroll
+    for (int box = 0; box < BOXES_ACROSS; box++) outgoing.send(box, shared.outboxes[warp], c);
+    wait_for_stores<0>();
 }
 
 __global__ void __launch_bounds__(THREADS, 1)
@@ -155,9 +157,8 @@ __global__ void __launch_bounds__(THREADS, 1)
                   const __grid_constant__ CUtensorMap c, const __grid_constant__ Schedule schedule,
                   PartialSums* partials) {
     extern __shared__ Shared memory[];
-    Shared& shared = memory[0];
-    // The shuffle shows the compiler that all lanes agree, which keeps wgmma's addresses in uniform registers.
-    const int warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
+    Shared& shared = *static_cast<Shared*>(__cvta_shared_to_generic(keep_uniform(shared_address(memory))));
+    const int warp = keep_uniform(threadIdx.x / 32);
 
     if (threadIdx.x == 0) {
         prefetch(a);

@@ -8,6 +8,10 @@ __device__ inline bool elect_one() {
     return elected;
 }
 
+// For a value that all lanes share. The compiler then keeps it in a uniform register, and does not work it out again at
+// each use: every instruction between two wgmmas is a chance for the tensor cores to run dry.
+__device__ inline unsigned keep_uniform(unsigned value) { return __shfl_sync(0xffffffff, value, 0); }
+
 // Moves registers between warpgroups. Every warp of a warpgroup makes the same call.
 template <int COUNT>
 __device__ inline void shrink_registers_to() {

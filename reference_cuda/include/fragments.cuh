@@ -39,10 +39,10 @@ __device__ inline void load_fragments(uint32_t (&to)[4], const void* row) {
     }
 }
 
-// The reverse (sm_90 and newer).
-__device__ inline void store_fragments(void* row, const uint32_t* from) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
-                 "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+// The reverse, to an address in shared memory (sm_90 and newer).
+__device__ inline void store_fragments(uint32_t row, const uint32_t* from) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(from[0]),
+                 "r"(from[1]), "r"(from[2]), "r"(from[3])
                  : "memory");
 }
 

@@ -21,7 +21,15 @@ BASIC = ["cuda.naive", "cuda.shared", "cuda.shuffle"]
 FLOAT32_RUNGS = ["cuda.registers", "cuda.vectorized", "cuda.warptiled"]
 TENSOR_CORES = ["cuda.mma", "cuda.wgmma", "cuda.hopper"]
 ANY_SHAPES = [(33, 31, 33), (48, 48, 48), (129, 132, 20), (5, 7, 1), (1, 1, 70), (0, 4, 4), (4, 0, 4), (4, 4, 0)]
-ALIGNED_SHAPES = [(1, 8, 8), (129, 264, 72), (300, 136, 520), (2100, 2312, 200), (0, 8, 8), (8, 8, 0)]
+ALIGNED_SHAPES = [
+    (1, 8, 8),
+    (129, 264, 72),
+    (300, 136, 520),
+    (2100, 2312, 200),
+    (2100, 2312, 584),
+    (0, 8, 8),
+    (8, 8, 0),
+]
 
 
 def on_gpu(*values):
@@ -162,6 +170,23 @@ def test_tensor_cores_agree_with_float64_and_with_triton(name, dtype, layout, de
         ours = prepared(name, problem, device, operands, tile)(operands)
         assert (verdict := verify_operands(problem, operands)).ok, f"{shape}: {verdict}"
         torch.testing.assert_close(ours, triton_mm.matmul(operands.a, operands.b), rtol=2**-7, atol=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "tile"),
+    [
+        ("cuda.mma", "64x128x32:warp_m=32:warp_n=32:num_stages=2"),
+        ("cuda.wgmma", "192x64x64:num_stages=2"),
+        ("cuda.hopper", "128x192x64:num_stages=4:cluster_m=1:cluster_n=2"),
+        ("cuda.hopper", "128x64x64:num_stages=2:cluster_m=2:cluster_n=2:group_m=3"),
+    ],
+)
+def test_other_tensor_core_tiles(name, tile, device):
+    if reason := registry.load(name).device_refusal(device):
+        pytest.skip(reason)
+    for shape in ALIGNED_SHAPES:
+        assert_right(name, Problem(*shape, "bfloat16"), device, tile)
 
 
 @pytest.mark.gpu

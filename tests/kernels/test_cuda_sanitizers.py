@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import pytest
 import torch
@@ -27,6 +29,9 @@ void matmul(const float* a, const float* b, float* c, int m, int n, int k) { ker
 
 
 def sanitize(tool, names):
+    # Built here, where it is quick, and not one by one under the sanitizer.
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda case: case[0].compile(*case[1:], current_device()), chain(*map(ragged_cases, names))))
     # Without torch's pool every tensor is an allocation of its own, and the sanitizer sees its ends.
     environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable, __file__, *names]
@@ -53,22 +58,21 @@ def test_a_planted_fault_is_seen(tool, complaint, tmp_path):
     assert complaint in sanitize(tool, [str(tmp_path / "racy.cu")]).stdout
 
 
-def launch_on_ragged_shapes(name):
+def ragged_cases(name):
     device, kernel = current_device(), registry.load(name)
     dtype = "bfloat16" if name in ("cuda.mma", "cuda.wgmma", "cuda.hopper") else "float32"
     shapes = [((33, 31, 33), "nn"), ((130, 136, 264), "nn"), ((130, 136, 264), "nt")]
     if name == "cuda.hopper":
         shapes += [((260, 264, 4104), "nn"), ((2310, 2312, 72), "nt")]  # shared tiles; several tiles a block
-    for shape, layout in shapes:
-        problem = Problem(*shape, dtype, layout)
-        tile = kernel.default_tile(Problem(4096, 4096, 4096, dtype), device)
-        if not kernel.refusal(problem, tile, device):
-            operands = empty_operands(problem, device.torch_name)
-            kernel.prepare(problem, tile, operands)(operands)
-            torch.cuda.synchronize()
-            print(f"ran {name} on {shape}")
+    tile = kernel.default_tile(Problem(4096, 4096, 4096, dtype), device)
+    problems = (Problem(*shape, dtype, layout) for shape, layout in shapes)
+    return [(kernel, problem, tile) for problem in problems if not kernel.refusal(problem, tile, device)]
 
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        launch_on_ragged_shapes(name)
+        for kernel, problem, tile in ragged_cases(name):
+            operands = empty_operands(problem, "cuda")
+            kernel.prepare(problem, tile, operands)(operands)
+            torch.cuda.synchronize()
+            print(f"ran {name} on {problem.shape}")
