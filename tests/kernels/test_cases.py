@@ -75,6 +75,13 @@ def test_float32_keeps_all_its_bits(device, name):
     assert torch.equal(run(name, Problem(64, 64, 64, "float32"), a, b, device), b)
 
 
+@pytest.mark.parametrize("k", [40, 4096])
+def test_float32_from_pieces_with_outliers(randn, device, k):
+    a, b = (randn(*shape, dtype=torch.float32) for shape in ((48, k), (k, 40)))
+    a, b = (x * torch.where(torch.rand_like(x) < 0.01, 1000.0, 1.0) for x in (a, b))
+    assert_matmul(a, b, run("triton.bf16x6", Problem(48, 40, k, "float32"), a, b, device))
+
+
 def test_int8_is_exact(device):
     a = torch.full((20, 1041), 127, dtype=torch.int8, device=device.torch_name)
     assert (matmul(a, a.T) == 16790289).all()

@@ -8,6 +8,7 @@ from typing import Any
 from triton_mm.errors import LaunchError
 
 TENSOR_MAP_BYTES = 128
+_CLUSTER_DIMENSION = 4
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
 _MAX_DYNAMIC_SHARED_BYTES = 8
 _L2_PROMOTION_256B = 3
@@ -67,9 +68,12 @@ def load_function(cubin: bytes, name: str, shared_bytes: int, device: int) -> c_
     return function
 
 
-def launch_config(programs: int, threads: int, shared_bytes: int, overlap: bool) -> LaunchConfig:
-    attribute = _LaunchAttribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (int(overlap),))
-    return LaunchConfig((programs, 1, 1), (threads, 1, 1), shared_bytes, None, ctypes.pointer(attribute), int(overlap))
+def launch_config(programs: int, threads: int, shared_bytes: int, cluster: int, overlap: bool) -> LaunchConfig:
+    wanted = [_LaunchAttribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (1,))] if overlap else []
+    if cluster > 1:
+        wanted.append(_LaunchAttribute(_CLUSTER_DIMENSION, (cluster, 1, 1)))
+    attributes = (_LaunchAttribute * len(wanted))(*wanted)
+    return LaunchConfig((programs, 1, 1), (threads, 1, 1), shared_bytes, None, attributes, len(wanted))
 
 
 def tensor_map_layout(

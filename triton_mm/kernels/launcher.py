@@ -68,13 +68,15 @@ class _BoundCall:
             elif isinstance(value, Matrix):
                 self.pointers.append((ctypes.c_int64.from_address(slot), int(value.buffer), value.offset))
             else:
-                box, base = next(layouts), value.base
+                meta, base = next(layouts), value.base
+                batch, rows, cols = meta["block_size"]
+                box = [batch, call.box_rows.get(len(self.descriptors), rows), cols]
                 layout = cuda_driver.tensor_map_layout(
-                    value.shape, value.strides, box["block_size"], base.dtype.itemsize, box["swizzle"]
+                    value.shape, value.strides, box, base.dtype.itemsize, meta["swizzle"]
                 )
                 self.descriptors.append([None, int(base.buffer), base.offset, c_void_p(slot), layout])
         self.config = cuda_driver.launch_config(
-            call.programs, 32 * metadata.num_warps, metadata.shared, call.keywords.get("OVERLAP", False)
+            call.programs, 32 * metadata.num_warps, metadata.shared, call.cluster, call.keywords.get("OVERLAP", False)
         )
         self.arguments = ctypes.byref(self.config), function, (c_void_p * len(slots))(*slots), None
         self.launch_kernel = cuda_driver.library().cuLaunchKernelEx

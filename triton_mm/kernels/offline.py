@@ -2,13 +2,14 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.runtime import driver
 from triton.runtime.jit import JITFunction
 
@@ -65,3 +66,11 @@ def compiling_for(device: Device) -> Iterator[list[Binary]]:
         patch.object(JITFunction, "run", compile_only),
     ):
         yield binaries
+
+
+@contextmanager
+def editing_ptx(edit: Callable[[str], str]) -> Iterator[None]:
+    """Every kernel that is compiled inside the block has its PTX edited before it is assembled."""
+    make_ptx = CUDABackend.make_ptx
+    with TRITON_LOCK, patch.object(CUDABackend, "make_ptx", lambda *args: edit(make_ptx(*args))):
+        yield

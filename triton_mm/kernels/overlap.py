@@ -9,15 +9,19 @@ import triton.language as tl
 
 
 @triton.jit
+def instruction(PTX: tl.constexpr) -> None:
+    """PTX with no operands. Triton wants a result, which nothing reads."""
+    tl.inline_asm_elementwise(PTX, "=r", [], dtype=tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
 def await_earlier_kernels() -> None:
-    tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], dtype=tl.int32, is_pure=False, pack=1)
+    instruction("griddepcontrol.wait;")
 
 
 @triton.jit
 def admit_next_kernel() -> None:
-    tl.inline_asm_elementwise(
-        "griddepcontrol.launch_dependents; // $0", "=r", [], dtype=tl.int32, is_pure=False, pack=1
-    )
+    instruction("griddepcontrol.launch_dependents;")
 
 
 @triton.jit

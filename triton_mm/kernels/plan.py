@@ -4,6 +4,7 @@ A Triton kernel writes its plan once for a shape. The same plan is then compiled
 again and again on a GPU with nothing but the addresses changed.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
@@ -112,6 +113,10 @@ class Call:
     programs: int
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]  # constants, and options such as num_warps
+    # What Triton's own launch cannot express.
+    cluster: int = 1
+    edit_ptx: Callable[[str], str] | None = None
+    box_rows: dict[int, int] = field(default_factory=dict)  # for the nth descriptor: fewer rows than its block has
 
 
 @dataclass

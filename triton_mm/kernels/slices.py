@@ -31,6 +31,10 @@ class Sharing:
     quota: int
 
     @classmethod
+    def none(cls, tiles: int) -> "Sharing":
+        return cls(tiles, 0, 1, 1)
+
+    @classmethod
     def split_k(cls, whole: int, shared: int, steps: int, splits: int) -> "Sharing":
         quota = max(cdiv(steps, splits), 1)
         return cls(whole, shared, max(cdiv(steps, quota), 1) * quota, quota)

@@ -75,7 +75,7 @@ class SplitK(TritonKernel):
         tiles = plan.problem.batch * cdiv(m, tile["block_m"]) * cdiv(n, tile["block_n"])
         sharing = Sharing.split_k(0, tiles, cdiv(k, tile["block_k"]), tile["splits"])
         splits = sharing.slices
-        partial = partial_sums(plan, sharing if splits > 1 else Sharing(0, 0, 1, 1), tile["block_m"], tile["block_n"])
+        partial = partial_sums(plan, sharing if splits > 1 else Sharing.none(tiles), tile["block_m"], tile["block_n"])
         plan.launch(
             split_k_matmul, tiles * splits,
             *map(operand_arguments, (plan.a, plan.b, plan.c)), partial, fusion_arguments(plan),

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from abc import abstractmethod
 from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,8 @@ from triton_mm.errors import InputError, Unsupported
 from triton_mm.kernel import Binary, Kernel, Launch
 from triton_mm.kernels.interpreter import interpreting
 from triton_mm.kernels.launcher import GpuLaunch
-from triton_mm.kernels.offline import compiling_for
-from triton_mm.kernels.plan import Matrix, Plan
+from triton_mm.kernels.offline import compiling_for, editing_ptx
+from triton_mm.kernels.plan import Call, Matrix, Plan
 from triton_mm.kernels.triton_errors import translated_errors
 from triton_mm.operands import Operands
 from triton_mm.problem import FLOAT_DTYPES, FP8_DTYPES, ITEMSIZE, Problem, Tile
@@ -126,11 +127,16 @@ def compile_plan(plan: Plan) -> tuple[list[Any], list[Binary]]:
             "TRITON_INTERPRET is set, so Triton cannot compile. Unset it: CPU tensors are interpreted anyway."
         )
     with translated_errors(), compiling_for(plan.device) as binaries:
-        compiled = [call.function[(call.programs,)](*call.arguments, **call.keywords) for call in plan.calls]
+        compiled = [_compile(call) for call in plan.calls]
     for binary in binaries:
         if reason := shared_memory_refusal(binary.dynamic_shared_bytes, plan.device):
             raise Unsupported(reason)
     return compiled, binaries
+
+
+def _compile(call: Call) -> Any:
+    with editing_ptx(call.edit_ptx) if call.edit_ptx else nullcontext():
+        return call.function[(call.programs,)](*call.arguments, **call.keywords)
 
 
 def _interpret(plan: Plan, operands: Operands) -> Tensor:

@@ -13,10 +13,12 @@ def empty_sum(ring: Ring, CONFIG: gl.constexpr) -> gl.tensor:
     if ring.a.dtype == gl.float64:
         acc = gl.zeros([CONFIG.rows, CONFIG.block_n], gl.float64, gl.NVMMADistributedLayout([2, 0], [4, 1], [16, 8]))
     else:
-        WIDTH: gl.constexpr = min(CONFIG.block_n, 128 if ring.a.dtype == gl.int8 else 256)  # the most that Triton emits
+        WIDTH: gl.constexpr = min(
+            CONFIG.padded_n, 128 if ring.a.dtype == gl.int8 else 256
+        )  # the most that Triton emits
         DEPTH: gl.constexpr = 256 // ring.a.dtype.primitive_bitwidth
         LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, WIDTH, DEPTH])
-        acc = gl.zeros([CONFIG.rows, CONFIG.block_n], gl.int32 if ring.a.dtype == gl.int8 else gl.float32, LAYOUT)
+        acc = gl.zeros([CONFIG.rows, CONFIG.padded_n], gl.int32 if ring.a.dtype == gl.int8 else gl.float32, LAYOUT)
     return acc
 
 
@@ -47,7 +49,7 @@ def start_step(
         acc = mma_v2(_fragments(a, 0, acc, CONFIG), _fragments(b, 1, acc, CONFIG), acc)
         mbarrier.arrive(ring.drained.index(stage))
     else:
-        acc = _fp8_step(a, b, acc, ring.drained.index(stage), STRIP, CONFIG)
+        acc = _fp8_step(a, b, acc, ring.drained.index(stage), CONFIG)
     stage, phase = advance(ring, stage, phase)
     return acc, stage, phase
 
@@ -64,9 +66,9 @@ def finish_steps(ring: Ring, acc: gl.tensor, stage: gl.tensor, CONFIG: gl.conste
 def _fragments(
     block: gl.shared_memory_descriptor, WHICH: gl.constexpr, acc: gl.tensor, CONFIG: gl.constexpr
 ) -> gl.tensor:
-    """Loads A (0) or B (1). A sum may take K in any order, so take the one in which B's loads share no bank."""
-    X: gl.constexpr = 4 if CONFIG.in_turn else 2
-    Z: gl.constexpr = (1 if CONFIG.in_turn else 2) * (CONFIG.block_n if WHICH else 1)
+    """Loads A (0) or B (1). A sum may take K in any order, so take the one in which a transposed B shares no bank."""
+    X: gl.constexpr = 2 if CONFIG.b_transposed else 1  # each 16 of K are read as X × 8/X × 2, and the first two swap
+    Z: gl.constexpr = 2 * (CONFIG.block_n if WHICH else 1)
     ROWS: gl.constexpr = block.shape[0]
     COLS: gl.constexpr = block.shape[1]
     wanted = gl.zeros([ROWS, COLS], gl.float64, gl.DotOperandLayout(WHICH, acc.type.layout, 1))
@@ -78,31 +80,27 @@ def _fragments(
 @gluon.jit
 def _fp8_step(
     a: gl.shared_memory_descriptor, b: gl.shared_memory_descriptor, acc: gl.tensor,
-    drained: gl.shared_memory_descriptor, STRIP: gl.constexpr, CONFIG: gl.constexpr,
+    drained: gl.shared_memory_descriptor, CONFIG: gl.constexpr,
 ) -> gl.tensor:  # fmt: skip
     """fp8 tensor cores keep about 14 bits of a sum, so each step's sum moves to an ordinary float32 one."""
     if CONFIG.block_n == 256:  # there are registers for only half a step's sum
         left, right = split_columns(acc, 128)
-        if CONFIG.in_turn:
-            a = a.load(gl.DotOperandLayout(0, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 128, 32]), 4))
-        part = _fp8_product(a, b.slice(0, 128, dim=1), STRIP, CONFIG)
+        part = _fp8_product(a, b.slice(0, 128, dim=1), CONFIG)
         left = gl.convert_layout(left, part.type.layout) + part
-        part = _fp8_product(a, b.slice(128, 128, dim=1), STRIP, CONFIG)
+        part = _fp8_product(a, b.slice(128, 128, dim=1), CONFIG)
         mbarrier.arrive(drained)
         joined = gl.join(left, gl.convert_layout(right, part.type.layout) + part).permute([0, 2, 1]).reshape(acc.shape)
         acc = gl.convert_layout(joined, acc.type.layout, assert_trivial=True)
     else:
-        part = _fp8_product(a, b, STRIP, CONFIG)
+        part = _fp8_product(a, b, CONFIG)
         mbarrier.arrive(drained)
         acc += part
     return acc
 
 
 @gluon.jit
-def _fp8_product(
-    a: gl.shared_memory_descriptor, b: gl.shared_memory_descriptor, STRIP: gl.constexpr, CONFIG: gl.constexpr
-) -> gl.tensor:
-    WIDTH: gl.constexpr = min(CONFIG.block_n, 128)
+def _fp8_product(a: gl.shared_memory_descriptor, b: gl.shared_memory_descriptor, CONFIG: gl.constexpr) -> gl.tensor:
+    WIDTH: gl.constexpr = b.shape[1]
     unused = gl.zeros([CONFIG.rows, WIDTH], gl.float32, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, WIDTH, 32]))
     return warpgroup_mma_wait(0, deps=[warpgroup_mma(a, b, unused, use_acc=False, is_async=True)])
 

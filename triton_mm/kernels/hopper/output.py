@@ -8,6 +8,7 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared,
 
 from triton_mm.kernels.fusion import fuse
 from triton_mm.kernels.hopper.ring import as_matrix
+from triton_mm.kernels.hopper.schedule import own_corner
 
 
 class Output(NamedTuple):
@@ -26,7 +27,7 @@ def finish(
     """The chunks of C, fused and rounded."""
     chunks = split_columns(acc, CONFIG.chunk_n)
     done = ()
-    for index in gl.static_range(len(chunks)):
+    for index in gl.static_range(CONFIG.block_n // CONFIG.chunk_n):
         chunk = _finish_chunk(output, chunks[index], row, col + index * CONFIG.chunk_n, CONFIG)
         # An opaque move. Without it the compiler rounds at the last moment, and keeps twice the registers until then.
         done += (gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [chunk], chunk.dtype, is_pure=False, pack=2),)
@@ -38,7 +39,7 @@ def store_all(
     output: Output, staging: gl.shared_memory_descriptor, acc: gl.tensor, at: gl.tuple, CONFIG: gl.constexpr
 ) -> None:
     chunks = split_columns(acc, CONFIG.chunk_n)
-    for index in gl.static_range(len(chunks)):
+    for index in gl.static_range(CONFIG.block_n // CONFIG.chunk_n):
         chunk = _finish_chunk(output, chunks[index], at[1], at[2] + index * CONFIG.chunk_n, CONFIG)
         store_chunk(output, staging, chunk, at, index, CONFIG)
 
@@ -70,11 +71,16 @@ def store_chunk(
 def store_partial(
     output: Output, acc: gl.tensor, slot: gl.tensor, row: gl.tensor, FIRST_ROW: gl.constexpr, CONFIG: gl.constexpr
 ) -> None:
-    rows, cols = _indices(acc)
-    rows += FIRST_ROW
-    cells = rows[:, None] * CONFIG.block_n + cols[None, :]
-    pointers = output.partial_ptr + slot.to(gl.int64) * (CONFIG.block_m * CONFIG.block_n) + cells
-    gl.store(pointers, acc, mask=row + rows[:, None] < output.m)
+    """`row` is the consumer's first in C, and FIRST_ROW the same in the program's tile."""
+    ROWS: gl.constexpr = CONFIG.block_m * CONFIG.cluster_m
+    COLS: gl.constexpr = CONFIG.block_n * CONFIG.cluster_n
+    own_row, own_col = own_corner(CONFIG)
+    corner = output.partial_ptr + (slot.to(gl.int64) * ROWS + own_row + FIRST_ROW) * COLS + own_col
+    chunks = split_columns(acc, CONFIG.chunk_n)
+    for index in gl.static_range(CONFIG.block_n // CONFIG.chunk_n):
+        rows, cols = _indices(chunks[index])
+        cells = rows[:, None] * COLS + index * CONFIG.chunk_n + cols[None, :]
+        gl.store(corner + cells, chunks[index], mask=row + rows[:, None] < output.m)
 
 
 @gluon.jit

@@ -1,0 +1,99 @@
+"""The Gluon kernel: every mode is run on an sm_90 GPU, and the main ones are compiled everywhere."""
+
+import pytest
+
+from triton_mm.checking.trial import run_trial
+from triton_mm.device import ARCHITECTURES, CPU
+from triton_mm.errors import Unsupported
+from triton_mm.kernels.gluon_status import gluon_failure
+from triton_mm.kernels.hopper.contestant import KERNEL
+from triton_mm.problem import LAYOUTS, Problem, parse_tile
+from triton_mm.records import Trial
+
+H100 = ARCHITECTURES["sm_90"]
+WIDE = "128x256x64:consumers=2:num_stages=4:alternate=0:swap=0:splits=1:tail=1:cluster_m=1:cluster_n=1"
+SMALL = f"{WIDE}:64x64x128:consumers=1"
+
+# All are ragged, and most give a program several tiles.
+MODES = {
+    **{layout: (Problem(3000, 4008, 520, "bfloat16", layout), WIDE) for layout in LAYOUTS},
+    "one step": (Problem(3000, 4008, 8, "float16"), WIDE),
+    "tail in halves": (Problem(2900, 2000, 264, "bfloat16"), f"{WIDE}:tail=2"),
+    "tail in eighths": (Problem(2100, 2000, 264, "bfloat16", "nt"), f"{WIDE}:tail=8"),
+    "split-K": (Problem(100, 200, 9000, "float16", "nt", bias=True, activation="relu"), f"{SMALL}:splits=33"),
+    "stream-K": (Problem(2900, 2000, 1000, "bfloat16"), f"{WIDE}:splits=0"),
+    "three consumers": (Problem(3000, 2008, 520, "bfloat16", "nt"), f"{WIDE}:192x128x64:consumers=3"),
+    "alternating": (
+        Problem(3000, 2008, 200, "bfloat16", bias=True, activation="gelu"),
+        f"{WIDE}:128x128x64:alternate=1",
+    ),
+    "swapped": (Problem(7, 9000, 1000, "bfloat16", "nt", bias=True), f"{SMALL}:64x16x256:swap=1"),
+    "swapped split-K": (
+        Problem(7, 200, 5000, "int8", "nt", scale="row", bias=True),
+        f"{SMALL}:64x16x256:swap=1:splits=4",
+    ),
+    "misaligned batch": (Problem(701, 1001, 77, "float16", "tn", batch=7), WIDE),
+    "8-byte rows": (Problem(300, 1004, 264, "bfloat16", view="offset"), WIDE),
+    "float32 result": (Problem(3000, 2008, 264, "float16", out_dtype="float32"), WIDE),
+    "int8": (Problem(3000, 2008, 1041, "int8"), f"{WIDE}:128x256x128"),
+    "fp8": (Problem(3000, 2000, 4112, "float8_e4m3fn", "nt", scale="row"), f"{WIDE}:192x128x128:consumers=3"),
+    "float64 nn": (Problem(3000, 1001, 100, "float64"), f"{WIDE}:256x64x16"),
+    "float64 tt": (Problem(500, 300, 1000, "float64", "tt", bias=True), f"{WIDE}:256x64x16:splits=0"),
+    "pair sharing B": (Problem(3100, 4008, 328, "bfloat16", "nn"), f"{WIDE}:128x192x64:cluster_m=2"),
+    "pair sharing A": (Problem(3000, 2100, 328, "float16", "tt", bias=True), f"{WIDE}:128x96x64:cluster_n=2"),
+    "pair with split-K": (Problem(200, 200, 5000, "bfloat16"), f"{SMALL}:64x96x64:cluster_m=2:splits=5:prefetch=8"),
+    "pair with a tail": (Problem(2300, 2000, 264, "bfloat16", "nt"), f"{WIDE}:cluster_m=2:tail=4"),
+    "no K": (Problem(300, 200, 0, "bfloat16", bias=True), WIDE),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", MODES)
+def test_right(mode, device):
+    if device.capability != 90:
+        pytest.skip("needs an sm_90 GPU")
+    problem, tile = MODES[mode]
+    result = run_trial(Trial(KERNEL.name, problem, parse_tile(tile)), device)
+    assert result.status == "ok", result.message
+
+
+@pytest.mark.parametrize(
+    ("mode", "instruction"),
+    [
+        ("tail in halves", "wgmma.mma_async.sync.aligned.m64n256k16"),
+        ("pair sharing B", "m64n192k16"),
+        ("pair sharing A", "multicast::cluster"),
+        ("alternating", "wgmma.mma_async.sync.aligned.m64n128k16"),
+        ("swapped split-K", "m64n16k32.s32.s8.s8"),
+        ("misaligned batch", "m64n256k16.f32.f16.f16"),
+        ("fp8", "m64n128k32.f32.e4m3.e4m3"),
+        ("float64 tt", "f64.f64.f64.f64"),
+    ],
+)
+def test_compiles_to_tensor_core_instructions(mode, instruction):
+    problem, tile = MODES[mode]
+    ptx = KERNEL.compile(problem, KERNEL.accept(problem, parse_tile(tile), H100), H100)[0].code["ptx"]
+    assert instruction in ptx
+    assert "cp.async.bulk.tensor" in ptx
+
+
+def test_gluon_works_with_this_triton():
+    assert gluon_failure() is None
+
+
+@pytest.mark.parametrize(
+    ("tile", "device", "message"),
+    [
+        (WIDE, CPU, "needs an sm_90 GPU"),
+        (WIDE, ARCHITECTURES["sm_100"], "needs an sm_90 GPU"),
+        (f"{WIDE}:num_stages=5", H100, "bytes of shared memory"),
+        (f"{WIDE}:num_stages=1", H100, "at least 2"),
+        (f"{WIDE}:consumers=3", H100, "64 or 128 rows"),
+        (f"{WIDE}:256x256x32", H100, "registers"),
+        (f"{WIDE}:128x128x64:alternate=1:splits=2", H100, "alternate"),
+        (f"{WIDE}:tail=2:splits=2", H100, "not both"),
+    ],
+)
+def test_refusals_give_their_reason(tile, device, message):
+    with pytest.raises(Unsupported, match=message):
+        KERNEL.accept(Problem(4096, 4096, 4096, "bfloat16"), parse_tile(tile), device)
