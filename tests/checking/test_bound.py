@@ -60,7 +60,7 @@ def test_a_right_result_that_allclose_rejects_is_called_rounding(device):
     assert "rounding" in str(verdict) and f"{verdict.bound_used:.0%} of its bound" in str(verdict)
 
 
-@pytest.mark.parametrize("value", [0.0, float("nan")])
+@pytest.mark.parametrize("value", [0.0, float("nan"), float("inf")])
 @pytest.mark.parametrize("where", [np.s_[:, :], np.s_[17, 3]])
 def test_blank_elements_fail(value, where):
     a, b = normal(32, 512, dtype=torch.bfloat16), normal(512, 32, dtype=torch.bfloat16)

@@ -49,7 +49,10 @@ class _Explanation:
 def name_fault(scene: Scene, sample: Sample) -> Finding:
     if not len(sample):
         return clues.unknown(scene, sample)
-    filler = blanks.find_filler(sample)
+    infinite = sample[sample.seen.isinf()]
+    if len(infinite) and (overflow := _first_that_holds(scene, infinite, (arithmetic.overflow,))):
+        return overflow.finding
+    filler = float(infinite.seen[0]) if len(infinite.seen.unique()) == 1 else blanks.find_filler(sample)
     blank = blanks.is_blank(sample, filler)
     if blank.all():
         # A sum that saturates, or stops growing, also leaves one value everywhere.
@@ -89,13 +92,9 @@ def short_accumulator(scene: Scene, sample: Sample) -> Finding | None:
 def _explain(scene: Scene, pending: Sample, filler: float) -> tuple[list[_Explanation], int]:
     """Hypotheses that together reproduce the sample, and how many elements they leave over."""
     explanations: list[_Explanation] = []
-    infinite = pending.seen.isinf()
-    if infinite.any():
-        if found := _first_that_holds(scene, pending[infinite], (arithmetic.overflow,)):
-            return [_Explanation(found.finding, len(pending))], 0
-        if infinite.all():
-            return [], len(pending)
-    finite = pending[~infinite]
+    finite = pending[pending.seen.isfinite()]
+    if not len(finite):
+        return [], len(pending)
     if found := _first_that_holds(scene, finite, _FAMILIES):
         return [_Explanation(found.finding, len(finite))], len(pending) - len(finite)
 
