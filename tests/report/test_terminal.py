@@ -32,6 +32,15 @@ def test_a_timed_row_stays_on_one_line_in_a_pipe():
     assert row.split() in [line.split() for line in text.splitlines()]
 
 
+def test_a_narrow_terminal_keeps_a_row_on_one_line_and_what_tells_tiles_apart():
+    tile = {"block_m": 128, "block_n": 256, "block_k": 64, "num_stages": 4, "group_m": 8, "consumers": 2}
+    figures = {"time_us": 1234.5, "spread": 0.012, "tflops": 701.2, "speedup": 1.034}
+    results = [result(tile=tile | {"num_warps": warps}, **figures) for warps in (4, 8)]
+    lines = printed(results, force_terminal=True, color_system=None, width=80).splitlines()
+    assert [line.split()[-3:] for line in lines[2:4]] == [["701", "1.03×", f"128x256x64:num_warps={n}"] for n in (4, 8)]
+    assert "narrowed to fit" in lines[4]
+
+
 def test_a_long_sweep_shows_the_best_tile_and_still_every_kind_of_failure():
     results = [result(tile={"block": size}, time_us=10.0 + abs(size - 37)) for size in range(100)]
     text = printed([*results, result(tile={"block": 999}, status="crashed", message="illegal address")])

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from triton_mm.records import Result
 
 BASELINE = "torch"
+BLOCKS = ("block_m", "block_n", "block_k")
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -30,6 +31,12 @@ def best(results: Iterable[Result]) -> Result:
 def best_tiles(results: Iterable[Result]) -> list[Result]:
     """One result for each kernel and problem."""
     return [best(group) for group in group_by(results, lambda result: (result.problem, result.kernel)).values()]
+
+
+def varied_parameters(results: list[Result]) -> list[str]:
+    """The tile parameters in which the results differ, the block sizes first."""
+    names = dict.fromkeys([*BLOCKS, *(name for result in results for name in result.tile)])
+    return [name for name in names if len({result.tile.get(name) for result in results}) > 1]
 
 
 def with_baseline(timed: list[Result]) -> list[Result]:

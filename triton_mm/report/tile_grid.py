@@ -11,10 +11,9 @@ from triton_mm.problem import format_tile
 from triton_mm.records import Result
 from triton_mm.report.labels import figure, kernel_label, printable, problem_label
 from triton_mm.report.plotting import INK
-from triton_mm.report.selection import best, group_by
+from triton_mm.report.selection import best, group_by, varied_parameters
 
 _MOST_ROWS, _MOST_COLUMNS = 24, 18
-_BLOCKS = ("block_m", "block_n", "block_k")
 _SHADES = [to_hex(colormaps["Blues"](0.05 + 0.9 * step / 100)) for step in range(101)]
 
 Values = tuple[str, ...]
@@ -43,12 +42,7 @@ class TileGrid:
 def tile_grids(results: Sequence[Result]) -> list[TileGrid]:
     """A grid for each kernel and problem that ran with several tiles."""
     groups = group_by(results, lambda result: (result.problem, result.kernel)).values()
-    return [_grid(group, varied) for group in groups if (varied := _varied_parameters(group))]
-
-
-def _varied_parameters(results: list[Result]) -> list[str]:
-    names = dict.fromkeys([*_BLOCKS, *(name for result in results for name in result.tile)])
-    return [name for name in names if len({result.tile.get(name) for result in results}) > 1]
+    return [_grid(group, varied) for group in groups if (varied := varied_parameters(group))]
 
 
 def _grid(results: list[Result], varied: list[str]) -> TileGrid:
