@@ -30,7 +30,7 @@ def write(plan: Plan, tile: Sizes) -> None:
     # wgmma transposes only 16-bit operands. Narrower ones must have K contiguous.
     narrow = plan.a.dtype.itemsize == 1
     a, b = aligned(plan, plan.a, False if narrow else None), aligned(plan, plan.b, True if narrow else None)
-    group = -tile["group_n"] or tile["group_m"]
+    group = -cdiv(tile["group_n"], tile["cluster_n"]) or cdiv(tile["group_m"], tile["cluster_m"])
     partial_c = partial_sums(plan, division.sharing, division.rows, division.cols)
 
     def launch(tile: Sizes, clusters: int, sharing: Sharing, first: int) -> None:
