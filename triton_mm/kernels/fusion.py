@@ -5,18 +5,15 @@ import triton.language as tl
 
 from triton_mm.kernels.plan import Matrix, Plan
 
-# Where a vector starts, and its stride. A per-tensor scale has a stride of 0.
-Vector = tuple[Matrix, int] | None
 
+def fusion_arguments(plan: Plan) -> tuple[Matrix | int | None, ...]:
+    """A scale and a bias for each row of C, then for each column, each as a pointer or None, and a stride."""
 
-def fusion_arguments(plan: Plan) -> tuple[Vector, Vector, Vector, Vector]:
-    """A scale and a bias for each row of C, then for each column."""
-
-    def vector(matrix: Matrix | None, axis: int) -> Vector:
-        return None if matrix is None else (matrix, matrix.strides[axis])
+    def vector(matrix: Matrix | None, axis: int) -> tuple[Matrix | None, int]:
+        return matrix, 1 if matrix is None else matrix.strides[axis]  # a stride of 1 takes no parameter
 
     row_bias, column_bias = (plan.bias, None) if plan.swapped else (None, plan.bias)
-    return vector(plan.scale_a, 1), vector(row_bias, 1), vector(plan.scale_b, 2), vector(column_bias, 2)
+    return (*vector(plan.scale_a, 1), *vector(row_bias, 1), *vector(plan.scale_b, 2), *vector(column_bias, 2))
 
 
 @triton.jit
@@ -25,11 +22,12 @@ def fuse(
     fusion: tl.tuple, ACTIVATION: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     if fusion[0] is not None:
-        acc = acc.to(tl.float32) * _load(fusion[0], offs_m, M)[:, None] * _load(fusion[2], offs_n, N)[None, :]
-    if fusion[1] is not None:
-        acc += _load(fusion[1], offs_m, M).to(acc.dtype)[:, None]
-    if fusion[3] is not None:
-        acc += _load(fusion[3], offs_n, N).to(acc.dtype)[None, :]
+        acc = acc.to(tl.float32) * _load(fusion[0], fusion[1], offs_m, M)[:, None]
+        acc *= _load(fusion[4], fusion[5], offs_n, N)[None, :]
+    if fusion[2] is not None:
+        acc += _load(fusion[2], fusion[3], offs_m, M).to(acc.dtype)[:, None]
+    if fusion[6] is not None:
+        acc += _load(fusion[6], fusion[7], offs_n, N).to(acc.dtype)[None, :]
     return activate(acc, ACTIVATION)
 
 
@@ -59,5 +57,5 @@ def _gelu(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _load(vector: tl.tuple, offsets: tl.tensor, size: tl.tensor) -> tl.tensor:
-    return tl.load(vector[0] + offsets.to(tl.int64) * vector[1], mask=offsets < size, other=0)
+def _load(pointer: tl.tensor, stride: tl.tensor, offsets: tl.tensor, size: tl.tensor) -> tl.tensor:
+    return tl.load(pointer + offsets.to(tl.int64) * stride, mask=offsets < size, other=0)
