@@ -8,9 +8,8 @@ counted off from that. The rest take the step of the lines around them, or stay 
 import math
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 
 from triton_mm.trace.tile import Number
 
@@ -33,22 +32,23 @@ def usual_copies(size: int) -> int:
 
 def separate(cells: list[int], values: list[Number], size: int) -> Steps:
     """The steps in one program's lines of one label: `values[i]` was printed for `cells[i]`, in a tile of `size`."""
-    counts = Counter(zip(cells, values, strict=True))
     lines_of: dict[int, list[int]] = defaultdict(list)
     for line, cell in enumerate(cells):
         lines_of[cell].append(line)
-    if len(counts) == len(lines_of):
-        uneven = len(set(counts.values())) > 1
-        return Steps([dict(counts.keys())], max(counts.values()), uneven)
+    values_of = {cell: list(map(values.__getitem__, lines)) for cell, lines in lines_of.items()}
+    repeats = {cell: list(Counter(own).values()) for cell, own in values_of.items()}
+    frequency = Counter(chain.from_iterable(repeats.values()))
+    if frequency.total() == len(lines_of):
+        return Steps([{cell: own[0] for cell, own in values_of.items()}], max(frequency), uneven=len(frequency) > 1)
 
-    copies = _copies(counts.values(), size)
-    uneven = any(count % copies for count in set(counts.values()))
-    counted = {cell: _count_off([values[line] for line in lines], copies) for cell, lines in lines_of.items()}
+    copies = _copies(frequency, size)
+    uneven = any(count % copies for count in frequency)
+    counted = {cell: _count_off(own, copies) for cell, own in values_of.items()}
     total = max((max(steps) + 1 for steps in counted.values() if steps), default=0)
     whole = {cell: steps for cell, steps in counted.items() if steps and max(steps) + 1 == total}
 
     # Where a cell holds one value in two steps, its values are certain, but not which copy came from which step.
-    repeating = {cell for (cell, _), count in counts.items() if count > copies} if copies > 1 else set()
+    repeating = {cell for cell, counts in repeats.items() if max(counts) > copies > 1}
     anchors = {cell: steps for cell, steps in whole.items() if cell not in repeating} or whole
     upcoming = {cell: iter(steps) for cell, steps in anchors.items()}
     step_at = {line: next(upcoming[cell]) for line, cell in enumerate(cells) if cell in upcoming}
@@ -64,16 +64,15 @@ def separate(cells: list[int], values: list[Number], size: int) -> Steps:
     tiles: list[dict[int, Number]] = [{} for _ in range(total)]
     neighbours = _Neighbours(step_at, head_is_whole=0 in whole, tail_is_whole=size - 1 in whole)
     for cell, lines in lines_of.items():
-        own = [values[line] for line in lines]
+        own = values_of[cell]
         placed = zip(whole[cell], own, strict=True) if cell in whole else neighbours.place(lines, own, copies)
         for step, value in placed:
             tiles[step][cell] = value
     return Steps(tiles, copies, uneven)
 
 
-def _copies(counts: Iterable[int], size: int) -> int:
-    """How many threads hold each element, from how often each distinct line came."""
-    frequency = Counter(counts)
+def _copies(frequency: Counter[int], size: int) -> int:
+    """How many threads hold each element, from how many distinct lines came once, twice and so on."""
     lines = frequency.total()
     if frequency[usual_copies(size)] >= lines / 10:
         return usual_copies(size)
