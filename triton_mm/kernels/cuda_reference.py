@@ -15,6 +15,7 @@ from triton_mm.errors import Unsupported
 from triton_mm.kernel import Launch
 from triton_mm.kernels import tracing
 from triton_mm.kernels.cuda_base import CudaFile, arch_of, call, device_of, plain_product_refusal, toolkit_refusal
+from triton_mm.kernels.plan import cdiv
 from triton_mm.operands import Operands
 from triton_mm.problem import FLOAT_DTYPES, LAYOUTS, Problem, Tile
 
@@ -45,7 +46,7 @@ class Reference(CudaFile):
         return 0
 
     def programs(self, problem: Problem, tile: Sizes, device: Device) -> int:
-        return -(-problem.m // tile["block_m"]) * -(-problem.n // tile["block_n"])
+        return cdiv(problem.m, tile["block_m"]) * cdiv(problem.n, tile["block_n"])
 
     def tile_rules(self, tile: Sizes) -> Iterable[tuple[bool, str]]:
         """Whether each rule holds, and what it asks for. A rule may rely on those before it."""

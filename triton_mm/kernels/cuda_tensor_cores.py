@@ -8,19 +8,16 @@ from torch import Tensor
 
 from triton_mm.device import Device, gpu
 from triton_mm.kernels.cuda_reference import MATRICES, Reference, Sizes
+from triton_mm.kernels.plan import cdiv
 from triton_mm.problem import HALF_DTYPES, Problem, Tile
-
-
-def _ceil_div(size: int, step: int) -> int:
-    return -(-size // step)
 
 
 def _shared_wave(steps: int, owners: int, idle: int, handover: int) -> float:
     """About how many steps the last wave takes once idle workers help, as schedule.cuh arranges it."""
     return min(
         steps
-        - helpers * (steps - 2 * handover * _ceil_div(owners, max(helpers, 1))) / (owners + helpers)
-        + handover * _ceil_div(helpers, owners)
+        - helpers * (steps - 2 * handover * cdiv(owners, max(helpers, 1))) / (owners + helpers)
+        + handover * cdiv(helpers, owners)
         for helpers in range(idle + 1)
     )
 
@@ -158,11 +155,11 @@ class Hopper(_Hopper):
 
     def _cycles(self, problem: Problem, tile: Sizes, device: Device) -> float:
         """A wave model: the steps of the busiest worker, times the cycles of a step."""
-        down = _ceil_div(problem.m, tile["block_m"] * tile["cluster_m"])
-        across = _ceil_div(problem.n, tile["block_n"] * tile["cluster_n"])
+        down = cdiv(problem.m, tile["block_m"] * tile["cluster_m"])
+        across = cdiv(problem.n, tile["block_n"] * tile["cluster_n"])
         workers = max(1, device.multiprocessors // (tile["cluster_m"] * tile["cluster_n"]))
         waves, left_over = divmod(down * across, workers)
-        steps = _ceil_div(problem.k, tile["block_k"])
+        steps = cdiv(problem.k, tile["block_k"])
         last_wave = _shared_wave(steps, left_over, workers - left_over, tile["handover"]) if left_over else 0
         # The tensor cores take 4 cycles a column. Each row that a block must fetch itself slows them a little.
         fetched = tile["block_m"] / tile["cluster_n"] + tile["block_n"] / tile["cluster_m"]
