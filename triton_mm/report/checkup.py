@@ -23,7 +23,7 @@ _MOST_PURPOSES = 5
 def print_trials(console: Console, checkup: Checkup) -> None:
     results = checkup.results
     if len(results) <= _MOST_LISTED:
-        print_table(console, results_table(results))
+        print_table(console, results_table(results, console))
     else:
         table = new_table("kernel", "dtypes", "trials", "most of the bound used", "faults")
         for name, group in group_by(results, lambda result: result.kernel).items():
