@@ -36,7 +36,7 @@ ARCHITECTURES = {
     )
 }
 
-# An H100's limits, so that the same tiles are accepted. Few multiprocessors make persistent kernels loop on small inputs.
+# An H100's limits, so that the same tiles fit. Few multiprocessors make persistent kernels loop on small inputs.
 CPU = Device("CPU", "cpu", 90, 4, 227 << 10, 50 << 20)
 
 
@@ -50,7 +50,7 @@ def gpu(index: int) -> Device:
         backend="gpu",
         capability=10 * card.major + card.minor,
         multiprocessors=card.multi_processor_count,
-        shared_bytes=card.shared_memory_per_block_optin,
+        shared_bytes=card.shared_memory_per_block_optin,  # type: ignore[attr-defined, unused-ignore]
         l2_bytes=card.L2_cache_size,
         index=index,
     )

@@ -63,7 +63,7 @@ class Kernel(ABC):
         """Does all the work that need not be repeated. Both it and the launch may raise a `KernelError`."""
 
     def compile(self, problem: Problem, tile: Tile, device: Device) -> list[Binary]:
-        """Compiles for a GPU that need not be present, main function first, and fills the cache that `prepare` reads."""
+        """Compiles for a GPU that may be absent, main function first, and fills the cache that `prepare` reads."""
         return []
 
     def fingerprint(self) -> str:

@@ -55,7 +55,8 @@ def cut_pieces(
 def bf16x6_matmul(
     a: tl.tuple, b: tl.tuple, a_piece: tl.tensor, b_piece: tl.tensor, c: tl.tuple, fusion: tl.tuple,
     M: tl.tensor, N: tl.tensor, K: tl.tensor, group_m: tl.tensor,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, ACTIVATION: tl.constexpr, OVERLAP: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
+    ACTIVATION: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     batch, pid_m, pid_n = grouped_tile(tl.program_id(0), tl.cdiv(M, BLOCK_M), tl.cdiv(N, BLOCK_N), group_m)
     offs_m = pid_m * BLOCK_M + tl.arange(0, BLOCK_M)

@@ -1,8 +1,8 @@
 """Runs ordinary `@triton.jit` kernels on CPU tensors, in Triton's interpreter.
 
-`TRITON_INTERPRET=1` works only if it is set before Triton is imported, and then nothing in that process can be compiled.
-`interpreting()` reroutes launches for the length of a block instead. It also mends the interpreter where it differs
-from a GPU in ways that matter to a matmul: bfloat16, fp8, tf32, and masked loads with no `other`.
+`TRITON_INTERPRET=1` works only if it is set before Triton is imported, and then nothing in that process can be
+compiled. `interpreting()` reroutes launches for the length of a block instead. It also mends the interpreter where it
+differs from a GPU in ways that matter to a matmul: bfloat16, fp8, tf32, and masked loads with no `other`.
 """
 
 import threading

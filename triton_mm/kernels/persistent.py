@@ -1,7 +1,7 @@
-"""Persistent programs with TMA: one program per multiprocessor loops over tiles, and a copy engine fetches the operands.
+"""Persistent programs with TMA: one program per multiprocessor loops over tiles, and a copy engine fetches operands.
 
-TMA needs no pointers or masks, since it fills what lies beyond an edge with zeros. With the two loops flattened into one,
-the next tile's loads start while this tile is stored. Operands whose rows are not aligned are repacked first.
+TMA needs no pointers or masks, since it fills what lies beyond an edge with zeros. With the two loops flattened into
+one, the next tile's loads start while this tile is stored. Operands whose rows are not aligned are repacked first.
 """
 
 import triton

@@ -139,13 +139,16 @@ class Plan:
         if operands is None:
             operands = empty_operands(problem, "meta")
         extras = (Buffer.BIAS, operands.bias), (Buffer.SCALE_A, operands.scale_a), (Buffer.SCALE_B, operands.scale_b)
+        bias, scale_a, scale_b = (None if tensor is None else Matrix.of(buffer, tensor) for buffer, tensor in extras)
         return cls(
             problem,
             device,
             Matrix.of(Buffer.A, operands.a),
             Matrix.of(Buffer.B, operands.b),
             Matrix.of(Buffer.OUT, operands.out),
-            *(None if tensor is None else Matrix.of(buffer, tensor) for buffer, tensor in extras),
+            bias,
+            scale_a,
+            scale_b,
         )
 
     @property

@@ -1,7 +1,7 @@
 """Shares the K steps of some tiles among several programs, and adds up their partial sums afterwards.
 
-The shared tiles' steps are laid end to end, `span` to a tile, and each program takes the next `quota` of them. Where the
-quota divides the span this is split-K; otherwise a program ends one tile and begins the next, which is stream-K.
+The shared tiles' steps are laid end to end, `span` to a tile, and each program takes the next `quota` of them. Where
+the quota divides the span this is split-K; otherwise a program ends one tile and begins the next, which is stream-K.
 
 A second kernel adds the slices in a fixed order. There are no atomics, counters or waits, so the bits are the same on
 every run, and nothing can go wrong between streams or in a CUDA graph.
@@ -81,7 +81,7 @@ def sum_slices(
     acc = tl.zeros((LANES, ROWS, COLS), partial_ptr.dtype.element_ty)
     for first in range(0, count, _IN_FLIGHT * LANES):
         # All the loads come before the first sum, since each wait for one costs most of a microsecond.
-        loaded = ()
+        loaded = ()  # type: tl.tuple
         for index in tl.static_range(_IN_FLIGHT):
             loaded += (tl.load(pointers, mask=first + index * LANES < remaining, other=0),)
             pointers += LANES * block_m * block_n

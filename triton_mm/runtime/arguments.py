@@ -48,7 +48,7 @@ def check_product(
     m, n = a.shape[-2] if a.ndim > 1 else 1, b.shape[-1] if b.ndim > 1 else 1
     # The sizes may be symbolic. The rules about dtypes and names do not need them.
     problem = Problem(
-        1, 1, 1, dtype_name(a.dtype), precision=precision, out_dtype=out_dtype and dtype_name(out_dtype),
+        1, 1, 1, dtype_name(a.dtype), precision=precision, out_dtype=dtype_name(out_dtype) if out_dtype else None,
         activation=activation, scale=None if scale_a is None else "row",
     )  # fmt: skip
     if bias is not None:

@@ -26,7 +26,7 @@ def finish(
 ) -> gl.tuple:  # fmt: skip
     """The chunks of C, fused and rounded."""
     chunks = split_columns(acc, CONFIG.chunk_n)
-    done = ()
+    done = ()  # type: gl.tuple
     for index in gl.static_range(CONFIG.block_n // CONFIG.chunk_n):
         chunk = _finish_chunk(output, chunks[index], row, col + index * CONFIG.chunk_n, CONFIG)
         # An opaque move. Without it the compiler rounds at the last moment, and keeps twice the registers until then.

@@ -1,7 +1,7 @@
 """Warp specialisation: one warp only loads, with TMA, and up to three groups of four warps only multiply and store.
 
-They meet at a ring of stages in shared memory. No warp does two jobs, so the tensor cores never wait for an address to be
-worked out, and the loads for the next tile are under way while this one is stored.
+They meet at a ring of stages in shared memory. No warp does two jobs, so the tensor cores never wait for an address to
+be worked out, and the loads for the next tile are under way while this one is stored.
 """
 
 from triton.experimental import gluon

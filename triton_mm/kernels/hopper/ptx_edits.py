@@ -15,7 +15,7 @@ from collections.abc import Callable
 from triton_mm.errors import CompileError
 from triton_mm.kernels.hopper.config import Config
 
-# The loading warp puts these around its copies. They are not PTX, so a kernel that missed its edits cannot be assembled.
+# The loading warp puts these around its copies. They are not PTX, so a kernel that missed its edits does not assemble.
 BEGIN_A, BEGIN_B, END = "copies_of_a;", "copies_of_b;", "end_of_copies;"
 
 _COPY = r"(@%p\d+ cp\.async\.bulk\.tensor\.3d)\.shared::\w+(\.global\.mbarrier::complete_tx::bytes)( [^;]+);"
