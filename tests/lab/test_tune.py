@@ -119,6 +119,7 @@ def test_a_users_winner_is_a_line_to_paste(monkeypatch, run_task, tmp_path):
     monkeypatch.setattr(tune, "Pool", lambda timeout_s: MadeUpPool({1: [0.5], 2: [1.0]}))
     _, printed, _ = run_task("tune", kernel=tmp_path / "mine.py", shape="256x256x256", tile="num_stages=1,num_stages=2")
     assert "triton.Config({'BLOCK': 64}, num_warps=4, num_stages=2),  # 256x256x256 bfloat16 nn" in printed
+    assert "mine.py --tile BLOCK=64:num_warps=4:num_stages=2" in printed
     assert table.lookup(PROBLEM, CARD) is None
 
 

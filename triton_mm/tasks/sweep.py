@@ -23,10 +23,9 @@ from triton_mm.problem import parse_tile
 from triton_mm.records import Result
 from triton_mm.report.labels import kernel_label, printable, problem_label, tally
 from triton_mm.report.selection import best_tiles, group_by
-from triton_mm.report.terminal import print_failures, print_refusals, print_results, print_table, results_table
+from triton_mm.report.terminal import print_results
 from triton_mm.tasks.common import parse_count, print_json, split, stderr, stdout, task
 
-_MOST_ROWS = 300  # nobody reads more, and laying out 10,000 takes longer than running them
 _QUIET_S = 5  # between lines of progress in a log
 _SECONDS_HELP = f"How long each kernel races torch on each problem. The default is {RACE_S}."
 _LIST_FLAGS = {"kernel": "kernels", "shape": "shapes", "dtype": "dtypes", "layout": "layouts"}
@@ -179,7 +178,7 @@ def _run(name: str, spec: Spec, out: Path | None, tile: str, seconds: str, json:
     insist_on_nvcc(results)
     console = stderr if json else stdout
     if not json:
-        _print_results(results)
+        print_results(stdout, results)
     nothing_ran = all(result.status == "unsupported" for result in results)
     ending = ": nothing could run." if nothing_ran else f'. The run is in "{out}".' if out else "."
     for line in (*_mean_speedups(results), tally(results) + ending):
@@ -187,23 +186,12 @@ def _run(name: str, spec: Spec, out: Path | None, tile: str, seconds: str, json:
     return int(nothing_ran or any(result.failed for result in results))
 
 
-def _print_results(results: list[Result]) -> None:
-    rows = best_tiles(results)
-    if len(rows) <= _MOST_ROWS:
-        print_results(stdout, results)
-        return
-    print_table(stdout, results_table(rows[:_MOST_ROWS]))
-    stdout.print(f"... and {len(rows) - _MOST_ROWS:,} more rows: --json and `report` give them all.")
-    print_refusals(stdout, results)
-    print_failures(stdout, results)
-
-
 def _mean_speedups(results: list[Result]) -> Iterator[str]:
     """cuBLAS is several times slower on misaligned rows, so one mean over both kinds would flatter."""
-    timed = [result for result in best_tiles(results) if result.speedup]
+    timed = [result for result in best_tiles(results) if result.speedup and result.kernel != "torch"]
     for kernel, own in group_by(timed, lambda result: result.kernel).items():
         means = []
-        for aligned, group in group_by(own, lambda result: result.problem.aligned).items():
+        for aligned, group in sorted(group_by(own, lambda result: result.problem.aligned).items(), reverse=True):
             speedups = [result.speedup for result in group if result.speedup]
             kind = "aligned" if aligned else "misaligned"
             means.append(

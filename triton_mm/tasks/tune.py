@@ -1,5 +1,6 @@
 """Tasks: tune."""
 
+import shlex
 from pathlib import Path
 
 import msgspec
@@ -8,7 +9,8 @@ from invoke.context import Context
 from triton_mm.kernels import registry
 from triton_mm.lab import tune as tuner
 from triton_mm.lab.runs import key
-from triton_mm.problem import parse_tile
+from triton_mm.problem import format_tile, parse_tile
+from triton_mm.records import Result
 from triton_mm.report.labels import kernel_label, printable, problem_label, tally
 from triton_mm.report.selection import group_by
 from triton_mm.report.terminal import print_failures, print_refusals, print_results
@@ -75,7 +77,7 @@ def print_searches(searches: list[tuner.Search]) -> None:
     print_refusals(stdout, [result for search in searches if not search.winners for result in search.results])
     print_failures(stdout, results)
 
-    lines = []
+    lines = [f"{problem_label(winner.problem)}: {_flags(winner)}" for winner in winners]
     own = [winner for winner in winners if winner.tile and winner.kernel.rpartition(".")[2].split(":")[0] == "py"]
     for kernel, won in group_by(own, lambda winner: winner.kernel).items():
         lines.append(f"\nFor {kernel_label(kernel)}:")
@@ -88,3 +90,9 @@ def print_searches(searches: list[tuner.Search]) -> None:
         lines.append(f'The winners are in "{table.location()}".')
     for line in lines:
         stdout.print(printable(line), soft_wrap=True)
+
+
+def _flags(winner: Result) -> str:
+    """In full, since a narrow table shortens tiles."""
+    tile = ["--tile", format_tile(winner.tile)] if winner.tile else []
+    return shlex.join(["--kernel", kernel_label(winner.kernel), *tile])
