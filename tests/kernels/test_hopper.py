@@ -6,12 +6,12 @@ from triton_mm.checking.trial import run_trial
 from triton_mm.device import ARCHITECTURES, CPU
 from triton_mm.errors import Unsupported
 from triton_mm.kernels.gluon_status import gluon_failure
-from triton_mm.kernels.hopper.contestant import KERNEL
+from triton_mm.kernels.hopper.contestant import KERNEL, _copies_float64
 from triton_mm.problem import LAYOUTS, Problem, parse_tile
 from triton_mm.records import Trial
 
 H100 = ARCHITECTURES["sm_90"]
-WIDE = "128x256x64:consumers=2:num_stages=4:alternate=0:swap=0:splits=1:tail=1:cluster_m=1:cluster_n=1"
+WIDE = "128x256x64:consumers=2:num_stages=4:alternate=0:swap=0:splits=1:tail=1:cluster_m=1:cluster_n=1:prefetch=0"
 SMALL = f"{WIDE}:64x64x128:consumers=1"
 
 # All are ragged, and most give a program several tiles.
@@ -36,7 +36,8 @@ MODES = {
     "8-byte rows": (Problem(300, 1004, 264, "bfloat16", view="offset"), WIDE),
     "float32 result": (Problem(3000, 2008, 264, "float16", out_dtype="float32"), WIDE),
     "int8": (Problem(3000, 2008, 1041, "int8"), f"{WIDE}:128x256x128"),
-    "fp8": (Problem(3000, 2000, 4112, "float8_e4m3fn", "nt", scale="row"), f"{WIDE}:192x128x128:consumers=3"),
+    "fp8": (Problem(3000, 2000, 4112, "float8_e4m3fn", "nt", scale="row"), f"{WIDE}:128x192x128"),
+    "fp8 in halves": (Problem(300, 2000, 1040, "float8_e5m2", "nt", scale="tensor"), f"{WIDE}:128x256x128"),
     "float64 nn": (Problem(3000, 1001, 100, "float64"), f"{WIDE}:256x64x16"),
     "float64 tt": (Problem(500, 300, 1000, "float64", "tt", bias=True), f"{WIDE}:256x64x16:splits=0"),
     "pair sharing B": (Problem(3100, 4008, 328, "bfloat16", "nn"), f"{WIDE}:128x192x64:cluster_m=2"),
@@ -47,12 +48,19 @@ MODES = {
 }
 
 
+def case(mode):
+    problem, tile = MODES[mode]
+    if problem.dtype == "float64" and not _copies_float64():
+        pytest.skip("this Triton's Gluon cannot copy float64 with TMA")
+    return problem, tile
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", MODES)
 def test_right(mode, device):
     if device.capability != 90:
         pytest.skip("needs an sm_90 GPU")
-    problem, tile = MODES[mode]
+    problem, tile = case(mode)
     result = run_trial(Trial(KERNEL.name, problem, parse_tile(tile)), device)
     assert result.status == "ok", result.message
 
@@ -71,7 +79,7 @@ def test_right(mode, device):
     ],
 )
 def test_compiles_to_tensor_core_instructions(mode, instruction):
-    problem, tile = MODES[mode]
+    problem, tile = case(mode)
     ptx = KERNEL.compile(problem, KERNEL.accept(problem, parse_tile(tile), H100), H100)[0].code["ptx"]
     assert instruction in ptx
     assert "cp.async.bulk.tensor" in ptx
@@ -89,7 +97,7 @@ def test_gluon_works_with_this_triton():
         (f"{WIDE}:num_stages=5", H100, "bytes of shared memory"),
         (f"{WIDE}:num_stages=1", H100, "at least 2"),
         (f"{WIDE}:consumers=3", H100, "64 or 128 rows"),
-        (f"{WIDE}:256x256x32", H100, "registers"),
+        (f"{WIDE}:256x256x64:num_stages=2", H100, "registers"),
         (f"{WIDE}:128x128x64:alternate=1:splits=2", H100, "alternate"),
         (f"{WIDE}:tail=2:splits=2", H100, "not both"),
     ],

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from triton_mm.device import CPU, Device, gpu
+from triton_mm.device import Device
 from triton_mm.kernel import Binary, Kernel, Launch
 from triton_mm.operands import Operands
 from triton_mm.problem import Problem, Tile
-from triton_mm.runtime.choice import choose
+from triton_mm.runtime.choice import choose, device_of, prepare_best
 
 
 class Auto(Kernel):
@@ -17,7 +17,7 @@ class Auto(Kernel):
 
     def sources(self) -> Iterable[Path]:
         package = Path(__file__).parents[1]
-        return [*package.glob("kernels/*.py"), *package.glob("runtime/*.py")]
+        return [*package.glob("kernels/**/*.py"), *package.glob("runtime/*.py")]
 
     def default_tile(self, problem: Problem, device: Device) -> Tile:
         return choose(problem, device).tile
@@ -26,8 +26,10 @@ class Auto(Kernel):
         return choose(problem, device).kernel.refusal(problem, tile, device)
 
     def prepare(self, problem: Problem, tile: Tile, operands: Operands) -> Launch:
-        device = gpu(operands.a.device.index) if operands.a.is_cuda else CPU
-        return choose(problem, device).kernel.prepare(problem, tile, operands)
+        choice = choose(problem, device_of(operands))
+        if tile == choice.tile and problem.view == "dense":
+            return prepare_best(problem, operands)
+        return choice.kernel.prepare(problem, tile, operands)
 
     def compile(self, problem: Problem, tile: Tile, device: Device) -> list[Binary]:
         return choose(problem, device).kernel.compile(problem, tile, device)

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -109,7 +110,7 @@ def _flatten(given: Operands) -> Operands:
 def _rows_line_up(tensor: Tensor) -> bool:
     """Whether one stride leads through the rows of all the batch's matrices."""
     axes = [(size, stride) for size, stride in zip(tensor.shape[:-1], tensor.stride()[:-1], strict=True) if size != 1]
-    return all(outer[1] == inner[0] * inner[1] for outer, inner in zip(axes, axes[1:], strict=False))
+    return all(outer[1] == inner[0] * inner[1] for outer, inner in pairwise(axes))
 
 
 def _problem(flat: Operands, activation: str | None, precision: str) -> Problem:

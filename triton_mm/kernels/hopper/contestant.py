@@ -1,13 +1,18 @@
 """The Hopper kernel as a contestant: its tile parameters and their limits. Gluon is imported only to write a plan."""
 
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
+
+import torch
+from msgspec.structs import replace
 
 from triton_mm.device import Device
 from triton_mm.errors import CompileError
 from triton_mm.kernels import grouped
 from triton_mm.kernels.hopper.config import least_shared_bytes, rows_of
-from triton_mm.kernels.plan import Plan, next_power_of_2
+from triton_mm.kernels.hopper.tiles import ranked, tunable
+from triton_mm.kernels.plan import Buffer, Matrix, Plan, next_power_of_2
 from triton_mm.kernels.triton_kernel import Sizes, TritonKernel, shared_memory_refusal, sizes
 from triton_mm.problem import FP8_DTYPES, HALF_DTYPES, ITEMSIZE, Problem, Tile
 
@@ -26,11 +31,21 @@ class Hopper(TritonKernel):
         return {*super().sources(), *Path(__file__).parent.glob("*.py"), *shared}
 
     def default_tile(self, problem: Problem, device: Device) -> Tile:
-        return {"block_m": 128, "block_n": 256, "block_k": 128 // ITEMSIZE[problem.dtype], "num_stages": 4, "consumers": 2, "alternate": 0, "cluster_m": 1, "cluster_n": 1, "swap": 0, "splits": 1, "tail": 1, "group_m": 16, "group_n": 0, "prefetch": 0}  # fmt: skip
+        # An empty product has no time to model, and any tile will do.
+        sides = {name: max(getattr(problem, name), 1) for name in ("m", "n", "k", "batch")}
+        dtype = problem.dtype if problem.dtype in self.dtypes else self.dtypes[0]
+        return {**ranked(replace(problem, dtype=dtype, **sides), device)[0][0]}
+
+    def tile_space(self, problem: Problem, device: Device) -> list[Tile]:
+        if problem.dtype not in self.dtypes or not problem.flops:
+            return []
+        return [{**tile} for tile in tunable(problem, device)]
 
     def tile_refusal(self, problem: Problem, tile: Sizes, device: Device) -> str | None:
         if device.backend == "cpu" or device.capability != 90:
             return "it needs an sm_90 GPU: Gluon has no interpreter, and only Hopper has wgmma."
+        if problem.dtype == "float64" and not _copies_float64():
+            return "this Triton's Gluon cannot copy float64 with TMA, as 3.6's can."
         reason = _shape_refusal(problem, tile) or _mode_refusal(tile)
         return reason or shared_memory_refusal(least_shared_bytes(problem, tile), device)
 
@@ -46,6 +61,17 @@ class Hopper(TritonKernel):
             raise CompileError(
                 f"this Triton's Gluon is not the one that the kernel was written for: {error}"
             ) from error
+
+
+@cache
+def _copies_float64() -> bool:
+    try:
+        from triton_mm.kernels.hopper.launches import descriptor
+
+        descriptor(Matrix(Buffer.A, torch.float64, (1, 16, 16), (0, 16, 1)), 16, 16)
+    except (ImportError, AttributeError, TypeError, AssertionError):
+        return False
+    return True
 
 
 def _shape_refusal(problem: Problem, tile: Sizes) -> str | None:

@@ -40,8 +40,8 @@ def write(plan: Plan, tile: Sizes) -> None:
             (division.cols // (config.block_n * config.cluster_n)).bit_length() - 1,
         )
         arguments = (
-            _descriptor(a, config.rows, config.block_k), _descriptor(b, config.block_k, config.padded_n),
-            _descriptor(plan.c, config.rows, config.chunk_n) if config.store == "tma" else None,
+            descriptor(a, config.rows, config.block_k), descriptor(b, config.block_k, config.padded_n),
+            descriptor(plan.c, config.rows, config.chunk_n) if config.store == "tma" else None,
             operand_arguments(plan.c), partial_c, fusion_arguments(plan), *plan.c.shape[1:], tile["prefetch"],
             division.tiles_m, division.tiles_n, group, cdiv(plan.problem.k, config.block_k), first, *cuts,
             *dataclasses.astuple(sharing), sharing.slices,
@@ -63,7 +63,7 @@ def write(plan: Plan, tile: Sizes) -> None:
     add_slices(plan, partial_c, division.sharing, group)
 
 
-def _descriptor(matrix: Matrix, rows: int, cols: int) -> TensorDescriptor:
+def descriptor(matrix: Matrix, rows: int, cols: int) -> TensorDescriptor:
     block = [1, cols, rows] if matrix.column_major else [1, rows, cols]
     row_bytes = block[2] * matrix.dtype.itemsize
     layout = NVMMASharedLayout(min(row_bytes, 128) if row_bytes >= 32 else 0, 8 * matrix.dtype.itemsize, rank=3)

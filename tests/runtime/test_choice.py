@@ -1,0 +1,110 @@
+"""What `matmul` would pick on a GPU. None is needed to ask."""
+
+import pytest
+import torch
+import triton
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from triton_mm.device import ARCHITECTURES
+from triton_mm.errors import CompileError
+from triton_mm.kernels import skinny
+from triton_mm.kernels.hopper import launches, ptx_edits
+from triton_mm.kernels.hopper.contestant import KERNEL as HOPPER
+from triton_mm.kernels.offline import compiling_for
+from triton_mm.kernels.triton_kernel import compile_plan
+from triton_mm.operands import Operands
+from triton_mm.problem import ACTIVATIONS, LAYOUTS, OPERAND_DTYPES, Problem
+from triton_mm.runtime import choice
+from triton_mm.runtime.choice import choose
+
+H100 = ARCHITECTURES["sm_90"]
+
+
+@pytest.fixture(autouse=True)
+def no_failed_kernels(monkeypatch):
+    monkeypatch.setattr(choice, "_failed_kernels", set())
+
+
+@pytest.mark.parametrize(
+    ("problem", "arch", "name"),
+    [
+        (Problem(4096, 4096, 4096, "bfloat16"), "sm_90", "triton.hopper"),
+        (Problem(4095, 4095, 4095, "float16"), "sm_90", "triton.hopper"),
+        (Problem(33, 31, 33, "float16"), "sm_90", "triton.skinny"),
+        (Problem(4096, 4096, 4096, "float32"), "sm_90", "triton.bf16x6"),
+        (Problem(4096, 4096, 4096, "float32"), "sm_89", "triton.grouped"),
+        (Problem(4096, 4096, 4096, "bfloat16"), "sm_100", "triton.persistent"),
+        (Problem(1, 4096, 4096, "bfloat16", "nt"), "sm_80", "triton.skinny"),
+        (Problem(128, 128, 65536, "bfloat16"), "sm_80", "triton.splitk"),
+    ],
+)
+def test_the_kernel_suits_the_problem(problem, arch, name):
+    assert choose(problem, ARCHITECTURES[arch]).kernel.name == name
+
+
+sides = st.integers(1, 300) | st.integers(1, 60_000) | st.integers(1, 500).map(lambda blocks: 64 * blocks)
+
+
+@settings(max_examples=300)
+@given(sides, sides, sides, st.sampled_from(OPERAND_DTYPES), st.sampled_from(LAYOUTS), st.data())
+def test_every_pick_is_accepted_and_needs_no_more_scratch_than_the_matrices(m, n, k, dtype, layout, data):
+    device = ARCHITECTURES[data.draw(st.sampled_from(["sm_90", "sm_90", "sm_89", "sm_100"]))]
+    activation = data.draw(st.sampled_from([None, None, "relu" if dtype == "int8" else ACTIVATIONS[1]]))
+    problem = Problem(m, n, k, dtype, layout, activation=activation, batch=data.draw(st.sampled_from([1, 1, 3])))
+    picked = choose(problem, device)
+    plan = picked.kernel.plan(problem, picked.kernel.accept(problem, picked.tile, device), device)
+    assert plan.scratch_bytes <= problem.bytes or picked.kernel.name == "triton.bf16x6"
+
+
+@pytest.mark.parametrize(("n", "k"), [(4096, 4096), (1024, 4096), (4096, 14336), (1001, 4001)])
+def test_any_number_of_rows_takes_at_most_sixteen_compilations(n, k):
+    """Triton itself tells which launches would be compiled anew, and is stopped from doing so."""
+
+    keys = set()
+
+    class Seen(Exception):
+        pass
+
+    def record(*, key, fn, **_):
+        keys.add((fn.name, key))
+        raise Seen
+
+    with triton.knobs.runtime.scope(), compiling_for(H100):
+        triton.knobs.runtime.jit_cache_hook = record
+        for m in [*range(1, 70), *range(70, 4097, 13), 4096]:
+            problem = Problem(m, n, k, "float16", "nt")
+            picked = choose(problem, H100)
+            for call in picked.kernel.plan(problem, picked.tile, H100).calls:
+                call.function.device_caches.clear()
+                with pytest.raises(Seen):
+                    call.function[(1,)](*call.arguments, **call.keywords)
+    assert 3 <= len(keys) <= 16
+
+
+def test_without_gluon_the_dsl_kernels_take_over(monkeypatch):
+    def changed_interface(*_):
+        raise AttributeError("module 'gluon' has no attribute 'jit'")
+
+    monkeypatch.setattr(launches, "write", changed_interface)
+    with pytest.warns(UserWarning, match="triton.hopper does not compile here"):
+        assert choose(Problem(4096, 4096, 4096, "bfloat16"), H100).kernel.name == "triton.persistent"
+
+
+def test_ptx_that_cannot_be_edited_is_a_compile_error(monkeypatch):
+    monkeypatch.setattr(ptx_edits, "_COPY", "an instruction of another Triton")
+    monkeypatch.setattr(launches, "_EDITS", "never compiled")
+    problem = Problem(64, 64, 64, "float16")
+    with pytest.raises(CompileError, match="has nothing like"):
+        compile_plan(HOPPER.plan(problem, HOPPER.default_tile(problem, H100), H100))
+
+
+def test_a_kernel_that_fails_to_compile_is_replaced(monkeypatch, device):
+    def fail(*_):
+        raise CompileError("planted")
+
+    monkeypatch.setattr(skinny.KERNEL, "prepare", fail)
+    a, b, out = (torch.ones(shape, device=device.torch_name) for shape in ((2, 8), (8, 4), (2, 4)))
+    with pytest.warns(UserWarning, match="planted"):
+        launch = choice.prepare_best(Problem(2, 4, 8, "float32"), Operands(a, b, out))
+    assert (launch(Operands(a, b, out)) == 8).all()
