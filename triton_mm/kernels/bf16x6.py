@@ -125,9 +125,8 @@ class Bf16x6(TritonKernel):
     batched_and_fused = True
 
     def default_tile(self, problem: Problem, device: Device) -> Tile:
-        large = cdiv(problem.m, 128) * cdiv(problem.n, 128) * problem.batch >= 0.75 * device.multiprocessors
-        if large and device.shared_bytes >= 192 << 10:
-            return {"block_m": 128, "block_n": 128, "block_k": 32, "num_warps": 8, "num_stages": 4}
+        if cdiv(problem.m, 64) * cdiv(problem.n, 128) * problem.batch >= 1.5 * device.multiprocessors:
+            return {"block_m": 64, "block_n": 128, "block_k": 32, "num_warps": 4, "num_stages": 3}
         return {"block_m": 64, "block_n": 64, "block_k": 32, "num_warps": 4, "num_stages": 3}
 
     def tile_space(self, problem: Problem, device: Device) -> list[Tile]:

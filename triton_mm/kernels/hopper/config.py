@@ -81,16 +81,22 @@ class Config:
             store_width=widths[0] if widths and store == "staged" and not c.misalignment else 1,
             store_buffers=max(n for n in range(1, chunks + 1) if chunks % n == 0 and ring + n * staging <= limit),
             chunk_n=_chunk_n(problem, tile),
-            late_stores=(store, c.dtype.itemsize) == (("tma", 2))
+            late_stores=(store, c.dtype.itemsize) == ("tma", 2)
             and asynchronous
             and spare_registers
             and not small
             and problem.k >= chunks * block_k,
         )
 
-    def for_kernel(self) -> "Config":
-        """Triton takes an attribute for a constant only if it is marked as one."""
-        return Config(*map(tl.constexpr, dataclasses.astuple(self)))
+    def for_kernel(self) -> str:
+        """Triton takes an attribute for a constant only if it is marked as one, and its hooks need JSON: so, a string."""
+        constants = _Text(self)
+        vars(constants).update({name: tl.constexpr(value) for name, value in vars(self).items()})
+        return constants
+
+
+class _Text(str):
+    """A string that can have attributes."""
 
 
 def rows_of(tile: Sizes) -> int:
