@@ -89,7 +89,7 @@ class Config:
         )
 
     def for_kernel(self) -> str:
-        """Triton takes an attribute for a constant only if it is marked as one, and its hooks need JSON: so, a string."""
+        """A string, since Triton's hooks need JSON, with attributes that are marked as constants."""
         constants = _Text(self)
         vars(constants).update({name: tl.constexpr(value) for name, value in vars(self).items()})
         return constants
