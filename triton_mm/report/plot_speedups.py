@@ -71,8 +71,12 @@ def plot_speedups(title: str, results: list[Result]) -> Plot:
     else:
         ratios = MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(2**low, 2**high)
         axes.set_xticks([math.log2(ratio) for ratio in ratios if 2 ** (low - room) < ratio < 2 ** (high + room)])
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{2**value:.3g}×"))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _ratio_label(value)))
     return finish(figure, title)
+
+
+def _ratio_label(doublings: float) -> str:
+    return f"1/{2**-doublings:.4g}×" if doublings <= -2 else f"{2**doublings:.4g}×"
 
 
 def _words(result: Result) -> list[str]:

@@ -86,7 +86,7 @@ def series_name(kernel: str) -> str:
 def add_legend(figure: Figure, entries: list[tuple[Artist, str]]) -> None:
     """Below the axes, where it covers no data."""
     handles, labels = zip(*entries, strict=True)
-    columns = max(1, min(5, 100 // (max(map(len, labels)) + 7)))
+    columns = max(1, min(5, 110 // (max(map(len, labels)) + 7)))
     figure.legend(handles[:30], labels[:30], loc="outside lower center", ncols=columns)
 
 
