@@ -1,5 +1,7 @@
 """A user's .cu file: on the GPU where there is one, else through the CPU header."""
 
+import re
+
 import pytest
 import torch
 
@@ -98,12 +100,13 @@ def test_too_much_shared_memory_is_named_even_where_the_file_exits(write, device
     assert str(request_) in result.message and str(limit or device.shared_bytes) in result.message
 
 
-@pytest.mark.parametrize(("floats", "status"), [(12288, "ok"), (16384, "unsupported")])
+@pytest.mark.parametrize(("floats", "status"), [(12288, "ok"), (65536, "unsupported")])
 def test_static_shared_memory_has_a_limit(write, device, floats, status):
     staging = f"__shared__ volatile float staged[{floats}]; staged[threadIdx.x] = 0; float sum = staged[threadIdx.x];"
     result = run_trial(Trial(write(("float sum = 0;", staging)), PROBLEM), device)
     assert result.status == status
-    assert status == "ok" or ("65536" in result.message and "49152" in result.message)
+    # nvcc lifts the usual 48 KB for targets such as sm_90a.
+    assert status == "ok" or re.search(rf"262144 bytes .* limit is (49152|{device.shared_bytes})", result.message)
 
 
 def test_a_compile_error_shows_the_users_line(write, device):
