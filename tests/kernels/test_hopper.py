@@ -35,6 +35,8 @@ MODES = {
     "misaligned batch": (Problem(701, 1001, 77, "float16", "tn", batch=7), WIDE),
     "8-byte rows": (Problem(300, 1004, 264, "bfloat16", view="offset"), WIDE),
     "float32 result": (Problem(3000, 2008, 264, "float16", out_dtype="float32"), WIDE),
+    "tf32": (Problem(3000, 2008, 263, "float32", precision="tf32"), f"{WIDE}:128x192x32"),
+    "swapped tf32": (Problem(7, 900, 1000, "float32", "nt", precision="tf32"), f"{SMALL}:64x16x64:swap=1"),
     "int8": (Problem(3000, 2008, 1041, "int8"), f"{WIDE}:128x256x128"),
     "fp8": (Problem(3000, 2000, 4112, "float8_e4m3fn", "nt", scale="row"), f"{WIDE}:128x192x128"),
     "fp8 in halves": (Problem(300, 2000, 1040, "float8_e5m2", "nt", scale="tensor"), f"{WIDE}:128x256x128"),
@@ -74,7 +76,8 @@ def test_right(mode, device):
         ("alternating", "wgmma.mma_async.sync.aligned.m64n128k16"),
         ("swapped split-K", "m64n16k32.s32.s8.s8"),
         ("misaligned batch", "m64n256k16.f32.f16.f16"),
-        ("fp8", "m64n128k32.f32.e4m3.e4m3"),
+        ("tf32", "m64n192k8.f32.tf32.tf32"),
+        ("fp8", "m64n192k32.f32.e4m3.e4m3"),
         ("float64 tt", "f64.f64.f64.f64"),
     ],
 )

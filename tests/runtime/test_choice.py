@@ -33,6 +33,7 @@ def no_failed_kernels(monkeypatch):
         (Problem(4095, 4095, 4095, "float16"), "sm_90", "triton.hopper"),
         (Problem(33, 31, 33, "float16"), "sm_90", "triton.skinny"),
         (Problem(4096, 4096, 4096, "float32"), "sm_90", "triton.bf16x6"),
+        (Problem(4096, 4096, 4096, "float32", "nt", precision="tf32"), "sm_90", "triton.hopper"),
         (Problem(4096, 4096, 4096, "float32"), "sm_89", "triton.grouped"),
         (Problem(4096, 4096, 4096, "bfloat16"), "sm_100", "triton.persistent"),
         (Problem(1, 4096, 4096, "bfloat16", "nt"), "sm_80", "triton.skinny"),

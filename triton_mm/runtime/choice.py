@@ -88,7 +88,7 @@ def _candidates(
     worth_tma = aligned or problem.flops >= _WORTH_SEVERAL_LAUNCHES
     if problem.dtype == "float64":
         worth_tma = not thin and problem.flops >= 2**33
-    if worth_tma and problem.dtype in hopper.KERNEL.dtypes and device.capability == 90:
+    if worth_tma and not plain_float32 and device.capability == 90:
         for tile, estimate in ranked(problem, device):
             reason = (
                 f"{estimate.waves:.2f} waves of tiles, limited by {estimate.limit}; "

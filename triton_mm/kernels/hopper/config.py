@@ -53,7 +53,7 @@ class Config:
         chunks = block_n // _chunk_n(problem, tile)
         ring, staging = _ring_bytes(problem, tile), _staging_bytes(problem, tile)
         limit = _HALF_A_MULTIPROCESSOR if ring + staging <= _HALF_A_MULTIPROCESSOR else plan.device.shared_bytes
-        asynchronous = problem.dtype in (*HALF_DTYPES, "int8")
+        asynchronous = problem.dtype in (*HALF_DTYPES, "float32", "int8")
         small = block_m * padded_n <= 64 * 128
         # Late stores need registers for one and a half tiles, which an activation or a third consumer would take.
         spare_registers = not problem.activation and (tile["consumers"] < 3 or block_n <= 128)

@@ -14,13 +14,13 @@ from triton_mm.kernels.hopper.config import least_shared_bytes, rows_of
 from triton_mm.kernels.hopper.tiles import ranked, tunable
 from triton_mm.kernels.plan import Buffer, Matrix, Plan, next_power_of_2
 from triton_mm.kernels.triton_kernel import Sizes, TritonKernel, shared_memory_refusal, sizes
-from triton_mm.problem import FP8_DTYPES, HALF_DTYPES, ITEMSIZE, Problem, Tile
+from triton_mm.problem import FP8_DTYPES, ITEMSIZE, OPERAND_DTYPES, Problem, Tile
 
 
 class Hopper(TritonKernel):
     name = "triton.hopper"
     summary = "Gluon: a loading warp, asynchronous wgmma, overlapped stores, multicast, stream-K"
-    dtypes = (*HALF_DTYPES, "float64", "int8", *FP8_DTYPES)
+    dtypes = OPERAND_DTYPES
     batched_and_fused = True
     powers_of_two = ("block_k", "tail")
     may_be_zero = ("alternate", "swap", "splits", "group_n", "prefetch")
@@ -33,17 +33,18 @@ class Hopper(TritonKernel):
     def default_tile(self, problem: Problem, device: Device) -> Tile:
         # An empty product has no time to model, and any tile will do.
         sides = {name: max(getattr(problem, name), 1) for name in ("m", "n", "k", "batch")}
-        dtype = problem.dtype if problem.dtype in self.dtypes else self.dtypes[0]
-        return {**ranked(replace(problem, dtype=dtype, **sides), device)[0][0]}
+        return {**ranked(replace(problem, **sides), device)[0][0]}
 
     def tile_space(self, problem: Problem, device: Device) -> list[Tile]:
-        if problem.dtype not in self.dtypes or not problem.flops:
+        if not problem.flops:
             return []
         return [{**tile} for tile in tunable(problem, device)]
 
     def tile_refusal(self, problem: Problem, tile: Sizes, device: Device) -> str | None:
         if device.backend == "cpu" or device.capability != 90:
             return "it needs an sm_90 GPU: Gluon has no interpreter, and only Hopper has wgmma."
+        if problem.dtype == "float32" and problem.precision != "tf32":
+            return "wgmma multiplies float32 only as tf32. Ask for that precision, or use triton.bf16x6."
         if problem.dtype == "float64" and not _copies_float64():
             return "this Triton's Gluon cannot copy float64 with TMA, as 3.6's can."
         reason = _shape_refusal(problem, tile) or _mode_refusal(tile)

@@ -14,7 +14,7 @@ from triton_mm.kernels.triton_kernel import Sizes
 from triton_mm.problem import ITEMSIZE, Problem
 
 # Rates, for each microsecond.
-_FLOPS = {1: 15e6, 2: 7.5e6, 8: 0.55e6}  # of one multiprocessor, by the operands' size
+_FLOPS = {1: 15e6, 2: 7.5e6, 4: 3.75e6, 8: 0.55e6}  # of one multiprocessor, by the operands' size
 _L2_BYTES = 11.8e6
 _MEMORY_BYTES = 3.03e6
 _PARTIAL_SUM_BYTES = 1.56e6

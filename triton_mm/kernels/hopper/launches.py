@@ -27,9 +27,9 @@ def write(plan: Plan, tile: Sizes) -> None:
     division = Division.of(plan.problem, tile, plan.device)
     if tile["swap"]:
         plan.swap()
-    # wgmma transposes only 16-bit operands. Narrower ones must have K contiguous.
-    narrow = plan.a.dtype.itemsize == 1
-    a, b = aligned(plan, plan.a, False if narrow else None), aligned(plan, plan.b, True if narrow else None)
+    # wgmma transposes only 16-bit operands. The 8-bit and tf32 ones must have K contiguous.
+    along_k = plan.a.dtype.itemsize in (1, 4)
+    a, b = aligned(plan, plan.a, False if along_k else None), aligned(plan, plan.b, True if along_k else None)
     group = -cdiv(tile["group_n"], tile["cluster_n"]) or cdiv(tile["group_m"], tile["cluster_m"])
     partial_c = partial_sums(plan, division.sharing, division.rows, division.cols)
 

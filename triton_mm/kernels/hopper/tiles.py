@@ -115,7 +115,7 @@ def _thin_options(problem: Problem, device: Device) -> Iterator[tuple[Sizes, flo
         splits = half // tiles if half // tiles * tiles >= 0.85 * half else 2 * half // tiles
     if min(problem.m, problem.n) > 16:
         shape = _Shape(64, 32, 512, 4, 0.5)
-    elif tiles > half or splits > 1:
+    elif half < tiles <= 4 * half or splits > 1:
         shape = _Shape(64, 16, 256, 5, 0.2)  # small enough for the next kernel to start beside it
     else:
         shape = _Shape(64, 16, 512, 5, 0.25)
