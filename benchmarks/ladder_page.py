@@ -1,23 +1,19 @@
 """Writes the tables and the plot of docs/ladder.md from the committed runs. It needs no GPU.
 
-python benchmarks/ladder_page.py
+python -m benchmarks.ladder_page
 """
 
 import json
-import re
-from collections.abc import Iterable
-from pathlib import Path
 from statistics import geometric_mean
 
 from matplotlib.patches import Patch
 
+from benchmarks.pages import ROOT, RUNS, table, with_tables
 from triton_mm.lab.runs import read_run
 from triton_mm.problem import format_tile
 from triton_mm.records import Result
 from triton_mm.report import plotting
 
-ROOT = Path(__file__).parents[1]
-RUNS = ROOT / "benchmarks/results"
 PAGE, PLOT = ROOT / "docs/ladder.md", ROOT / "docs/ladder.svg"
 DTYPES = ("float32", "bfloat16")
 SIDE_STEP = "cuda.shuffle"  # no rung builds on it
@@ -33,11 +29,6 @@ COUNTERS = {
     "fma_percent": ("FMA pipe, %", 1),
     "tensor_percent": ("tensor pipe, %", 1),
 }
-
-
-def table(headings: list[str], rows: Iterable[list[str]]) -> str:
-    rule = ["---", *["--:"] * (len(headings) - 1)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, rule, *rows])
 
 
 def ladder(dtype: str) -> list[Result]:
@@ -112,10 +103,8 @@ def plot() -> bytes:
 
 
 def page() -> str:
-    """The page, with a fresh table under each of its `<!-- table: NAME -->` lines."""
     tables = {dtype: ladder_table(dtype) for dtype in DTYPES} | {"counters": counters_table(), "hopper": hopper_table()}
-    marked = re.compile(r"(<!-- table: (\w+) -->\n)(?:\n?(?:\|.*\n)+)?")
-    return marked.sub(lambda match: f"{match[1]}\n{tables[match[2]]}\n", PAGE.read_text(encoding="utf-8"))
+    return with_tables(PAGE, tables)
 
 
 if __name__ == "__main__":
