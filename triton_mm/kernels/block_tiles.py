@@ -23,7 +23,9 @@ def default_block_tile(problem: Problem, device: Device) -> Tile:
         ),
         ladder[-1],
     )
-    block_k = max(16, _STEP_BYTES // itemsize // (2 if itemsize == 4 else 1))
+    # float32's arithmetic, and loads of one element at a time from misaligned rows, leave registers for half a step.
+    halved = itemsize == 4 or any(pitch % 16 for pitch in problem.pitches[:2])
+    block_k = max(16, _STEP_BYTES // itemsize // (2 if halved else 1))
     return {"block_m": block_m, "block_n": block_n, "block_k": block_k, "num_warps": warps, "num_stages": 3}
 
 

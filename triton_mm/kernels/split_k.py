@@ -80,6 +80,8 @@ class SplitK(TritonKernel):
             split_k_matmul, tiles * splits,
             *map(operand_arguments, (plan.a, plan.b, plan.c)), partial, fusion_arguments(plan),
             m, n, k, _GROUP_M, splits, sharing.quota, **loop_constants(plan, tile),
+            # Left to itself, the assembler spills to fit more programs than shared memory has room for.
+            maxnreg=min(2048 // tile["num_warps"], 255),
         )  # fmt: skip
         if splits > 1:
             add_slices(plan, partial, sharing, _GROUP_M)
