@@ -17,8 +17,8 @@ from triton_mm.tasks.common import stderr, task
 
 ROOT = Path(__file__).parent
 
-# Each pytest worker holds a CUDA context and starts workers of its own, so more than 8 only crowd the GPU.
-PYTEST = ("pytest", "--numprocesses=auto", "--maxprocesses=8", "--dist=loadfile")
+# Each pytest worker holds a CUDA context and starts workers of its own, so their number is capped.
+PYTEST = ("pytest", "--numprocesses=auto", "--maxprocesses=16")
 
 
 @task(
@@ -33,7 +33,7 @@ def test(_: Context, gpu: bool = False, baseline: str = "", out: str = "") -> in
         return _gpu_ci(Path(out or ROOT / "runs/gpu-ci").resolve(), Path(baseline or ROOT / "runs/baseline").resolve())
     if baseline or out:
         raise InputError("--baseline and --out belong to --gpu.")
-    return _run(*PYTEST)
+    return _run(*PYTEST, "--dist=loadfile")
 
 
 @task()
@@ -51,7 +51,7 @@ def _gpu_ci(out: Path, baseline: Path) -> int:
     # A sweep resumes in a folder that it knows, and a baseline is only met by new measurements.
     sweep = out / datetime.now().strftime("sweep-%Y%m%d-%H%M%S")
     statuses = [
-        _run(*PYTEST, "--require-gpu", f"--junitxml={out / 'junit.xml'}"),
+        _run(*PYTEST, "--dist=worksteal", "--require-gpu", f"--junitxml={out / 'junit.xml'}"),
         _run("invoke", "sweep", "--config=ci", f"--out={sweep}"),
         _run("invoke", "report", f"--run={sweep}", f"--out={out / 'report'}"),
     ]
