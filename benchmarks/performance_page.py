@@ -94,6 +94,13 @@ def by_kernel(name: str, heading: str, columns: dict[str, str]) -> str:
     return table([heading, "M×N×K", "torch, µs", *columns], rows)
 
 
+def squares() -> str:
+    results = [result for result in read_run(RUNS / "sizes").results if result.kernel == "auto"]
+    results.sort(key=lambda result: result.shape)
+    headings = ["M = N = K", *(str(result.shape[0]) for result in results)]
+    return table(headings, [["ours", *(f"{result.speedup:.2f}" for result in results)]])
+
+
 def pages() -> dict[Path, str]:
     tables = {
         "headline": means({"40 workloads": "bfloat16", "34 other shapes": "other-shapes"}),
@@ -104,6 +111,7 @@ def pages() -> dict[Path, str]:
         "misaligned": every_workload(aligned=False),
         "dtypes": by_kernel("dtypes", "product", {"ours": "auto"}),
         "inductor": by_kernel("inductor", "workload", {"max-autotune": "inductor", "ours": "auto"}),
+        "sizes": squares(),
         "others": by_kernel("other-shapes", "shape", {"ours": "auto"}),
     }
     return {page: with_tables(page, tables) for page in PAGES}

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from hypothesis import settings
@@ -13,6 +15,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        # With a thread for each core in each of many workers, a test of seconds takes minutes.
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
     if config.getoption("--require-gpu") and not torch.cuda.is_available():
         pytest.exit("--require-gpu was given, but torch sees no GPU.", returncode=1)
 
