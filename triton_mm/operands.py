@@ -1,10 +1,12 @@
 """The tensors of one product."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from triton_mm.device import CPU, Device, gpu
 from triton_mm.problem import Problem
 
 
@@ -27,6 +29,17 @@ def torch_dtype(name: str) -> torch.dtype:
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def device_of(tensor: Tensor) -> Device:
+    return gpu(tensor.device.index) if tensor.is_cuda else CPU
+
+
+def span_of(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Elements from a tensor's first to its last, gaps included."""
+    if 0 in shape:
+        return 0
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def empty_operands(problem: Problem, device: str | torch.device) -> Operands:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from triton_mm.checking.buffers import Buffer, poison
+from triton_mm.operands import span_of
 
 _UNFILLED = {torch.empty, torch.empty_like, torch.empty_strided, Tensor.new_empty, Tensor.new_empty_strided}
 _FILLED = {torch.zeros, torch.zeros_like, torch.full, torch.full_like, Tensor.new_zeros, Tensor.new_full}
@@ -28,8 +29,7 @@ class GuardedAllocations(TorchFunctionMode):
         made = function(*args, **(kwargs or {}))
         if (function not in _UNFILLED and function not in _FILLED) or not _can_guard(made):
             return made
-        span = 1 + sum((size - 1) * stride for size, stride in zip(made.shape, made.stride(), strict=True))
-        buffer = Buffer([span], made.dtype, made.device, self.margin)
+        buffer = Buffer([span_of(made.shape, made.stride())], made.dtype, made.device, self.margin)
         buffer.pad_with_poison()
         self.buffers.append(buffer)
         tensor = buffer.memory.as_strided(made.shape, made.stride(), buffer.start)

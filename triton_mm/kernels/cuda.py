@@ -9,11 +9,11 @@ from torch import Tensor
 from triton_mm.device import Device
 from triton_mm.errors import Unsupported
 from triton_mm.kernel import Binary, Launch
-from triton_mm.kernels.cuda_base import call, device_of
+from triton_mm.kernels.cuda_base import call
 from triton_mm.kernels.cuda_float32 import Registers, Vectorized, Warptiled
 from triton_mm.kernels.cuda_reference import MATRICES, Reference, Sizes, pack
 from triton_mm.kernels.cuda_tensor_cores import Hopper, Mma, Wgmma
-from triton_mm.operands import Operands
+from triton_mm.operands import Operands, device_of
 from triton_mm.problem import Problem, Tile
 
 

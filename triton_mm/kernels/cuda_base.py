@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 import reference_cuda
 from reference_cuda import Library, Recipe, toolchain
 from reference_cuda.build import CUBIN, PTX
-from triton_mm.device import CPU, Device, gpu
+from triton_mm.device import Device
 from triton_mm.errors import CompileError, InputError, LaunchError, Unsupported
 from triton_mm.kernel import Binary, Kernel
 from triton_mm.problem import Problem, Tile
@@ -41,10 +40,6 @@ def arch_of(device: Device) -> str | None:
     if device.backend == "cpu":
         return None
     return f"{device.arch}a" if device.capability >= 90 else device.arch
-
-
-def device_of(tensor: Tensor) -> Device:
-    return gpu(tensor.device.index) if tensor.is_cuda else CPU
 
 
 def call(library: Library, place: torch.device, *args: int) -> None:

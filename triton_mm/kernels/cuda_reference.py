@@ -14,9 +14,9 @@ from triton_mm.device import Device
 from triton_mm.errors import Unsupported
 from triton_mm.kernel import Launch
 from triton_mm.kernels import tracing
-from triton_mm.kernels.cuda_base import CudaFile, arch_of, call, device_of, plain_product_refusal, toolkit_refusal
+from triton_mm.kernels.cuda_base import CudaFile, arch_of, call, plain_product_refusal, toolkit_refusal
 from triton_mm.kernels.plan import cdiv
-from triton_mm.operands import Operands
+from triton_mm.operands import Operands, device_of
 from triton_mm.problem import FLOAT_DTYPES, LAYOUTS, Problem, Tile
 
 Sizes = dict[str, int]  # a tile whose values are known to be whole numbers

@@ -21,7 +21,7 @@ _run = JITFunction.run
 
 
 @dataclass
-class _AbsentDriver:
+class AbsentDriver:
     """As much of a driver as compiling asks for."""
 
     device: Device
@@ -62,7 +62,7 @@ def compiling_for(device: Device) -> Iterator[list[Binary]]:
 
     with (
         TRITON_LOCK,
-        patch.object(driver, "_active", _AbsentDriver(device)),
+        patch.object(driver, "_active", AbsentDriver(device)),
         patch.object(JITFunction, "run", compile_only),
     ):
         yield binaries

@@ -93,13 +93,6 @@ class Matrix:
         """TMA writes whole 16-byte units, so a row must end on one too."""
         return self.aligned and self.shape[2] * self.dtype.itemsize % 16 == 0
 
-    @property
-    def span(self) -> int:
-        """Elements from the first to just past the last."""
-        if 0 in self.shape:
-            return 0
-        return 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-
     def for_tma(self) -> tuple[list[int], list[int]]:
         """The shape and strides of a descriptor, which allows no stride of 0: a broadcast batch has one matrix."""
         (batch, rows, cols), (stride_batch, stride_row, _) = self.shape, self.strides

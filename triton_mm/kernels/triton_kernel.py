@@ -13,8 +13,7 @@ import torch
 import triton
 from torch import Tensor
 
-from triton_mm.device import ARCHITECTURES, Device, gpu
-from triton_mm.device import CPU as CPU_DEVICE
+from triton_mm.device import ARCHITECTURES, Device
 from triton_mm.errors import InputError, Unsupported
 from triton_mm.kernel import Binary, Kernel, Launch
 from triton_mm.kernels.interpreter import interpreting
@@ -22,7 +21,7 @@ from triton_mm.kernels.launcher import GpuLaunch
 from triton_mm.kernels.offline import compiling_for, editing_ptx
 from triton_mm.kernels.plan import Call, Matrix, Plan
 from triton_mm.kernels.triton_errors import translated_errors
-from triton_mm.operands import Operands
+from triton_mm.operands import Operands, device_of, span_of
 from triton_mm.problem import FLOAT_DTYPES, FP8_DTYPES, ITEMSIZE, Problem, Tile
 
 # Our own kernels' tile parameters are all whole numbers.
@@ -75,10 +74,8 @@ class TritonKernel(Kernel):
         return plan
 
     def prepare(self, problem: Problem, tile: Tile, operands: Operands) -> Launch:
-        if not operands.a.is_cuda:
-            return partial(_interpret, self.plan(problem, tile, CPU_DEVICE, operands))
-        plan = self.plan(problem, tile, gpu(operands.a.device.index), operands)
-        return GpuLaunch(plan, compile_plan(plan)[0])
+        plan = self.plan(problem, tile, device_of(operands.a), operands)
+        return GpuLaunch(plan, compile_plan(plan)[0]) if operands.a.is_cuda else partial(_interpret, plan)
 
     def compile(self, problem: Problem, tile: Tile, device: Device) -> list[Binary]:
         if device.backend == "cpu":
@@ -147,7 +144,8 @@ def _interpret(plan: Plan, operands: Operands) -> Tensor:
         if isinstance(value, Matrix):
             if value.buffer < len(buffers):
                 return buffers[value.buffer]
-            return scratch[value.offset :][: value.span * value.dtype.itemsize].view(value.dtype)
+            size = span_of(value.shape, value.strides) * value.dtype.itemsize
+            return scratch[value.offset :][:size].view(value.dtype)
         if isinstance(value, tuple):
             return tuple(map(bind, value))
         return dataclasses.replace(value, base=bind(value.base)) if hasattr(value, "block_shape") else value

@@ -13,8 +13,8 @@ from triton_mm.device import Device
 from triton_mm.errors import InputError, Unsupported, suggest
 from triton_mm.kernel import Launch
 from triton_mm.kernels import tracing
-from triton_mm.kernels.cuda_base import CudaFile, arch_of, call, device_of, plain_product_refusal, toolkit_refusal
-from triton_mm.operands import Operands
+from triton_mm.kernels.cuda_base import CudaFile, arch_of, call, plain_product_refusal, toolkit_refusal
+from triton_mm.operands import Operands, device_of
 from triton_mm.problem import Problem, Tile
 
 # A dtype's C++ names, ours first, and the header that declares it.

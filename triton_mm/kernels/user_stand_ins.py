@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
-from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from triton_mm.device import Device
+from triton_mm.kernels.offline import AbsentDriver
 
 
 @contextmanager
@@ -44,9 +43,8 @@ def standing_in(device: Device, tensors_on: str) -> Iterator[None]:
         yield
 
 
-@dataclass
-class _Driver:
-    device: Device
+class _Driver(AbsentDriver):
+    """With the further questions that users' files ask."""
 
     @property
     def utils(self) -> "_Driver":
@@ -57,15 +55,6 @@ class _Driver:
 
     def get_active_torch_device(self) -> torch.device:
         return torch.device("cpu")
-
-    def get_current_device(self) -> str:
-        return self.device.arch
-
-    def get_current_stream(self, _: object) -> int:
-        return 0
-
-    def get_current_target(self) -> GPUTarget:
-        return GPUTarget("cuda", self.device.capability, 32)
 
 
 class _Relocate(TorchFunctionMode):

@@ -22,7 +22,7 @@ from torch import Tensor
 
 from triton_mm.errors import InputError
 from triton_mm.kernel import Launch
-from triton_mm.operands import Operands
+from triton_mm.operands import Operands, span_of
 
 _GRAPH_START_US = 5
 _TURN_US = 1500  # long enough that starting a graph does not show
@@ -186,21 +186,15 @@ def rotation(operands: Operands, total_bytes: int, spare_bytes: int) -> list[Ope
     """`operands`, then copies with the same strides and alignment, until they pass `total_bytes` together."""
     fields = ((field.name, getattr(operands, field.name)) for field in dataclasses.fields(operands))
     tensors = {name: tensor for name, tensor in fields if tensor is not None}
-    size = max(1, sum(_span(tensor) * tensor.element_size() for tensor in tensors.values()))
+    size = max(1, sum(span_of(tensor.shape, tensor.stride()) * tensor.element_size() for tensor in tensors.values()))
     count = min(max(1, total_bytes // size), _MOST_CALLS - 1, spare_bytes // size)
     copies = zip(*(_copies(tensor, count) for tensor in tensors.values()), strict=True)
     return [operands, *(Operands(**dict(zip(tensors, copy, strict=True))) for copy in copies)]
 
 
-def _span(tensor: Tensor) -> int:
-    """Elements from the tensor's first to its last, gaps included."""
-    reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return reach + 1 if tensor.numel() else 0
-
-
 def _copies(tensor: Tensor, count: int) -> Sequence[Tensor]:
     unit = _ALIGNMENT // tensor.element_size()
-    lead, span = tensor.data_ptr() // tensor.element_size() % unit, _span(tensor)
+    lead, span = tensor.data_ptr() // tensor.element_size() % unit, span_of(tensor.shape, tensor.stride())
     pitch = math.ceil((lead + span) / unit) * unit
     buffer = tensor.new_empty((count, pitch))
     buffer[:, lead : lead + span] = tensor.as_strided((span,), (1,))

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from triton_mm.device import Device
 from triton_mm.kernel import Binary, Kernel, Launch
-from triton_mm.operands import Operands
+from triton_mm.operands import Operands, device_of
 from triton_mm.problem import Problem, Tile
-from triton_mm.runtime.choice import choose, device_of, prepare_best
+from triton_mm.runtime.choice import choose, prepare_best
 
 
 class Auto(Kernel):
@@ -26,7 +26,7 @@ class Auto(Kernel):
         return choose(problem, device).kernel.refusal(problem, tile, device)
 
     def prepare(self, problem: Problem, tile: Tile, operands: Operands) -> Launch:
-        choice = choose(problem, device_of(operands))
+        choice = choose(problem, device_of(operands.a))
         if tile == choice.tile and problem.view == "dense":
             return prepare_best(problem, operands)
         return choice.kernel.prepare(problem, tile, operands)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from triton_mm.device import CPU, Device, gpu
+from triton_mm.device import Device
 from triton_mm.errors import CompileError, Unsupported
 from triton_mm.kernel import Kernel, Launch
 from triton_mm.kernels import bf16x6, grouped, persistent, registry, skinny, split_k
@@ -12,7 +12,7 @@ from triton_mm.kernels.hopper import contestant as hopper
 from triton_mm.kernels.hopper.tiles import ranked
 from triton_mm.kernels.plan import Plan
 from triton_mm.kernels.triton_kernel import TritonKernel
-from triton_mm.operands import Operands
+from triton_mm.operands import Operands, device_of
 from triton_mm.problem import Problem, Tile, format_tile
 from triton_mm.runtime import table
 
@@ -51,7 +51,7 @@ def choose(problem: Problem, device: Device, operands: Operands | None = None) -
 
 
 def prepare_best(problem: Problem, operands: Operands) -> Launch:
-    device = device_of(operands)
+    device = device_of(operands.a)
     choice = choose(problem, device, operands)
     try:
         return choice.kernel.prepare(problem, choice.kernel.accept(problem, choice.tile, device), operands)
@@ -60,10 +60,6 @@ def prepare_best(problem: Problem, operands: Operands) -> Launch:
             raise
         _give_up(choice.kernel, error)
         return prepare_best(problem, operands)
-
-
-def device_of(operands: Operands) -> Device:
-    return gpu(operands.a.device.index) if operands.a.is_cuda else CPU
 
 
 def _give_up(kernel: Kernel, error: Exception) -> None:

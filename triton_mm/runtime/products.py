@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from triton_mm.kernels.plan import Buffer, Matrix
-from triton_mm.operands import Operands, dtype_name
+from triton_mm.operands import Operands, dtype_name, span_of
 from triton_mm.problem import Problem
 from triton_mm.runtime import arguments
 from triton_mm.runtime.choice import prepare_best
@@ -128,7 +128,4 @@ def _problem(flat: Operands, activation: str | None, precision: str) -> Problem:
 
 
 def _span_bytes(tensor: Tensor | None) -> int:
-    if tensor is None:
-        return 0
-    reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return (reach + 1) * tensor.element_size()
+    return 0 if tensor is None else span_of(tensor.shape, tensor.stride()) * tensor.element_size()
