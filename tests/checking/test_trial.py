@@ -13,6 +13,7 @@ from triton_mm.checking.suite import VALUES
 from triton_mm.checking.trial import run_trial
 from triton_mm.checking.verdict import FAULTS
 from triton_mm.checking.verify import verify_operands
+from triton_mm.device import CPU
 from triton_mm.problem import OPERAND_DTYPES, Problem
 from triton_mm.records import Result, Trial
 
@@ -123,8 +124,6 @@ def test_sums_in_a_changing_order_are_no_race(kernel_file, device):
 
 
 def test_a_masked_load_without_other_is_not_forgiven_on_the_cpu(tmp_path):
-    from triton_mm.device import CPU
-
     path = tmp_path / "no_other.py"
     path.write_text((EXAMPLES / "broken" / "low_precision.py").read_text().replace(", other=0", ""))
     result = run_trial(Trial(str(path), Problem(32, 32, 33, "float16")), CPU)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from triton_mm.words import counted
+
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # NaNs that no arithmetic makes, so that an element which still holds one was never stored. Unlikely integers, too.
 _POISON = {1: 0x7F, 2: 0x7FDE, 4: 0x7FDEAD00, 8: 0x7FFDEAD0_00000000}
@@ -75,7 +77,7 @@ class Buffer:
             if not (count := int(changed.count_nonzero())):
                 continue
             spots = changed.flatten().nonzero()[:, 0]
-            elements = f"{count:,} element{'s' * (count > 1)}"
+            elements = counted(count, "element")
             if place == "between":
                 places.append(f"{elements} in the gaps between its rows")
             elif place == "before":

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from triton_mm.checking.compare import any_in_tiles
+from triton_mm.words import span
 
 _MAP_ROWS, _MAP_COLUMNS = 12, 32
 _LARGEST_TILE = 256
@@ -35,10 +36,10 @@ def locate(wrong: Tensor, cell: tuple[int, int], size: tuple[int, int], tile: tu
     rows, cols = (_extent(wrong.any(1 - axis), cell[axis], size[axis]) for axis in (0, 1))
 
     kind: Literal["everywhere", "edge", "tiles", "scattered"] = "tiles" if known else "scattered"
-    words = f"{_span('row', *rows)}, {_span('column', *cols)}"
+    words = f"{_lines('row', *rows)}, {_lines('column', *cols)}"
     start = rows[0], cols[0]
     if edge := _edge(wrong, cell):
-        strips = [_span(noun, at, end) for noun, at, end in zip(("row", "column"), edge, size, strict=True) if at]
+        strips = [_lines(noun, at, end) for noun, at, end in zip(("row", "column"), edge, size, strict=True) if at]
         kind, start, words = "edge", edge, f"the edge of C, {' and '.join(strips)}"
     elif tiles.all() and rows[1] - rows[0] >= 0.9 * size[0] and cols[1] - cols[0] >= 0.9 * size[1]:
         return Region("everywhere", tile, known, grid, programs, start, "all over C", [])
@@ -98,8 +99,8 @@ def _first(flags: Tensor) -> int:
     return int(torch.cat([flags, flags.new_ones(1)]).int().argmax())
 
 
-def _span(noun: str, start: int, stop: int) -> str:
-    return f"{noun} {start}" if stop == start + 1 else f"{noun}s {start}..{stop - 1}"
+def _lines(noun: str, start: int, stop: int) -> str:
+    return f"{noun}{'' if stop == start + 1 else 's'} {span(start, stop)}"
 
 
 def _picture(tiles: Tensor, grid: tuple[int, int]) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
+from triton_mm.checking.verdict import SANITIZER_MARK
 from triton_mm.errors import InputError
 from triton_mm.kernels import registry
 from triton_mm.problem import Problem
@@ -47,7 +48,7 @@ def _test(number: int, trial: Trial, result: Result, folder: Path) -> str:
         for name, value in asdict(problem).items()
         if name in ("m", "n", "k", "dtype") or value != getattr(plain, name)
     ]
-    options = {"tile": trial.tile, "seed": trial.seed, "sanitize": "compute-sanitizer's" in result.message}
+    options = {"tile": trial.tile, "seed": trial.seed, "sanitize": SANITIZER_MARK in result.message}
     extra = "".join(f", {name}={_literal(value)}" for name, value in options.items() if value)
     name = re.sub(r"\W", "_", result.fault or result.status)
     body = f"kernel = {kernel}", f"problem = Problem({', '.join(fields)})", f"assert_kernel(kernel, problem{extra})"

@@ -14,6 +14,8 @@ import msgspec
 from msgspec.structs import replace
 
 from triton_mm.checking.checkup import Checked
+from triton_mm.checking.verdict import SANITIZER_MARK
+from triton_mm.child import child_environment
 from triton_mm.device import Device, current_device
 from triton_mm.errors import InputError, KernelError
 from triton_mm.records import Trial
@@ -55,7 +57,7 @@ def sanitize(checked: list[Checked], sanitizer: str, timeout_s: float) -> None:
             output = _watch(sanitizer, tool, [each.trial for each in cases], timeout_s)
             if report := first_report(output):
                 index, fault, text = report
-                _add(cases[index], fault, f"compute-sanitizer's {tool}: {text}")
+                _add(cases[index], fault, f"{SANITIZER_MARK} {tool}: {text}")
                 break
             if f"{_MARKER}{len(cases)}" not in output and not cases[0].result.failed:
                 last = "\n".join(output.strip().splitlines()[-8:])
@@ -93,14 +95,13 @@ def _watch(sanitizer: str, tool: str, trials: list[Trial], timeout_s: float) -> 
     # torch's own kernels are not under test. Without its cache, each tensor is an allocation whose ends the tool knows.
     command = [sanitizer, "--tool", tool, "--print-limit", "1", "--kernel-name-exclude", "kns=at6native"]
     command += ["--report-api-errors", "no", "--padding", "4096"] if tool == "memcheck" else []
-    paths = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])])
     try:
         return subprocess.run(
             [*command, sys.executable, "-m", __spec__.name],
             input=msgspec.json.encode(trials),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "PYTHONPATH": paths},
+            env=child_environment() | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
             timeout=_START_UP_S + timeout_s * len(trials),
             check=False,
         ).stdout.decode(errors="replace")

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from triton_mm.errors import InputError
+from triton_mm.checking.verdict import SANITIZER_MARK
 from triton_mm.kernels.tile_names import tile_sides
 from triton_mm.problem import Problem
 from triton_mm.records import Result, Trial
@@ -17,7 +17,7 @@ _AT_ONCE = 4  # candidates; they compile side by side
 
 def shrink(run: Callable[[Iterable[Trial]], Iterator[Result]], trial: Trial, failed: Result) -> tuple[Trial, Result]:
     """Greedy: each step takes the first candidate that gives the same status and fault."""
-    if failed.status in ("compile-error", "timeout") or "compute-sanitizer's" in failed.message:
+    if failed.status in ("compile-error", "timeout") or SANITIZER_MARK in failed.message:
         # The first has no size, and the others cost too much to try again and again.
         return trial, failed
     deadline, tried = time.monotonic() + _BUDGET_S, {trial.problem}
@@ -25,7 +25,7 @@ def shrink(run: Callable[[Iterable[Trial]], Iterator[Result]], trial: Trial, fai
 
     def attempt(changes: Iterable[dict[str, Any]]) -> bool:
         nonlocal trial, failed
-        problems = [problem for change in changes if (problem := _changed(trial.problem, change)) not in (None, *tried)]
+        problems = [problem for change in changes if (problem := replace(trial.problem, **change)) not in tried]
         for start in range(0, len(problems), _AT_ONCE):
             if time.monotonic() > deadline:
                 break
@@ -58,10 +58,3 @@ def _smaller(size: int, sides: list[int]) -> list[int]:
     """Smallest first: the sizes at which a kernel's behaviour changes."""
     marks = {1 << power for power in range(size.bit_length())} | set(sides) | {2 * side for side in sides}
     return sorted(candidate for candidate in marks | {mark + 1 for mark in marks} | {size - 1} if 0 < candidate < size)
-
-
-def _changed(problem: Problem, change: dict[str, Any]) -> Problem | None:
-    try:
-        return replace(problem, **change)
-    except InputError:
-        return None

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from triton_mm.kernels.tile_names import Sides
 
-VALUES = {
-    "normal": "standard normal; int8's whole range",
-    "positive": "uniform in [0, 1): nothing cancels, so a short accumulator falls behind",
-    "large": "partial sums that pass float16's range and then cancel; for int8, sums that pass 16 bits at once",
-    "ones": "every element of C is K",
-}
+VALUES = (
+    "normal",  # standard normal; int8's whole range
+    "positive",  # uniform in [0, 1): nothing cancels, so a short accumulator falls behind
+    "large",  # partial sums that pass float16's range and then cancel; for int8, sums that pass 16 bits at once
+    "ones",  # every element of C is K
+)
 
 _USUAL_SIDE = 32  # for a kernel that does not tell its tile
 _LONG = 256  # beyond any tile

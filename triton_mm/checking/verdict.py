@@ -21,6 +21,8 @@ FAULTS = (
 )
 # These can send stores astray, and so cause stray writes and races.
 MISADDRESSING = ("wrong-stride", "transposed-c", "swapped-operands")
+# Opens the sanitizer's part of a result's message. Only a sanitized run can repeat such a failure.
+SANITIZER_MARK = "compute-sanitizer's"
 
 
 class Finding(Struct, frozen=True):

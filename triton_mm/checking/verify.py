@@ -44,20 +44,17 @@ def verify_operands(
     problem: Problem, operands: Operands, c: Tensor | None = None, tile: tuple[int, int] | None = None
 ) -> Verdict:
     """Judges `c`, or else `operands.out`."""
-    return judge_product(product_of(problem, operands, operands.out if c is None else c), tile)
-
-
-def product_of(problem: Problem, operands: Operands, c: Tensor) -> Product:
-    return Product.of(
+    product = Product.of(
         operands.a,
         operands.b,
-        c,
+        operands.out if c is None else c,
         problem.precision,
         operands.bias,
         problem.activation,
         operands.scale_a,
         operands.scale_b,
     )
+    return judge_product(product, tile)
 
 
 def judge_product(product: Product, tile: tuple[int, int] | None = None) -> Verdict:

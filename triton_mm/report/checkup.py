@@ -9,6 +9,7 @@ from rich.text import Text
 
 from triton_mm.checking.checkup import Checked, Checkup, Failure
 from triton_mm.checking.distance import Distance
+from triton_mm.checking.verdict import SANITIZER_MARK
 from triton_mm.device import Device
 from triton_mm.problem import format_tile
 from triton_mm.records import Result
@@ -51,7 +52,7 @@ def print_failure(console: Console, failure: Failure, checkup: Checkup) -> None:
     lines = [first.result.message, *_pattern(failure, checkup)]
     if smallest.trial.problem != first.trial.problem:
         lines.append(f"smallest failing case: {problem_label(smallest.trial.problem)}")
-    lines.append(f"repeat: {command_for(smallest)}")
+    lines.append(f"repeat: {_command_for(smallest)}")
     console.print(Text(indent(printable("\n".join(lines)), "  ")), soft_wrap=True)
 
 
@@ -70,10 +71,10 @@ def verdict_line(checkup: Checkup, failures: list[Failure], device: Device) -> T
     return Text(f"FAIL: {'; '.join(blamed)} {place}: {tally(results)}.", style="bold red")
 
 
-def command_for(case: Checked) -> str:
+def _command_for(case: Checked) -> str:
     command = repeat_command(replace(case.result, tile=case.trial.tile))
     command += f" --seed {case.trial.seed}" if case.trial.seed else ""
-    return command + " --sanitize" * ("compute-sanitizer's" in case.result.message)
+    return command + " --sanitize" * (SANITIZER_MARK in case.result.message)
 
 
 def _kind(result: Result) -> str:

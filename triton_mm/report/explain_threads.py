@@ -5,9 +5,9 @@ from rich.text import Text
 
 from triton_mm.report.labels import shape_label
 from triton_mm.report.lesson import GOOD, Lesson, in_columns, lines_block
-from triton_mm.report.tile_words import counted
 from triton_mm.trace.explain.index import Indexing
 from triton_mm.trace.explain.printing import Printing
+from triton_mm.words import counted
 
 _ORDER_SHOWN = 6
 

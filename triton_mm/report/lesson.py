@@ -67,7 +67,6 @@ class Lesson:
         caption: str,
         values: Sequence[Sequence[float | None]],
         expected: Sequence[Sequence[float]] | None = None,
-        origin: tuple[int, int] = (0, 0),
         share: int = 2,
     ) -> Block:
         """A matrix of numbers. Those that are not the expected ones stand out."""
@@ -77,7 +76,7 @@ class Lesson:
             wrong = expected is not None and value != expected[row][col]
             return Text("?" if value is None else short(value), BAD if wrong else "")
 
-        return self.table(caption, (len(values), len(values[0])), cell, origin, share=share)
+        return self.table(caption, (len(values), len(values[0])), cell, share=share)
 
 
 def lines_block(caption: str, lines: Sequence[str], width: int, most: int = _MOST_PLACES) -> Block:

@@ -6,9 +6,9 @@ import jinja2
 
 from triton_mm.errors import InputError
 from triton_mm.report.labels import kernel_label, printable
-from triton_mm.report.tile_words import exact, notes_of, program_label, verdict
+from triton_mm.report.tile_words import exact, notes_of, verdict
 from triton_mm.trace.difference import Comparison
-from triton_mm.trace.tile import PrintedTile, Trace
+from triton_mm.trace.tile import PrintedTile, Trace, program_label
 
 
 def write_tile_page(

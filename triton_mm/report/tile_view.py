@@ -10,9 +10,10 @@ from rich.text import Text
 
 from triton_mm.report.blocks import Block, elide, matrix_block, print_block, print_prose, side_by_side
 from triton_mm.report.labels import kernel_label, printable
-from triton_mm.report.tile_words import common_decimals, counted, exact, program_label, short
+from triton_mm.report.tile_words import common_decimals, exact, short
 from triton_mm.trace.difference import aligned
-from triton_mm.trace.tile import PrintedTile, Trace, by_step
+from triton_mm.trace.tile import PrintedTile, Trace, by_step, program_label
+from triton_mm.words import counted, span
 
 MOST_STEPS = 300
 _WHOLE_ROWS, _ELIDED_ROWS = 16, 6
@@ -71,23 +72,20 @@ def _program_heading(program: tuple[int, ...], rows: list[list[PrintedTile]]) ->
     heading = Text(f"program {program_label(program)}", "bold")
     result = next((tile for row in rows for tile in row if tile.name == "acc" and tile.origin), None)
     if result and result.origin:
-        height, width = _inside(result)
-        heading.append(f"  computes C[{_span(result.origin[0], height)}, {_span(result.origin[1], width)}]", "not bold")
+        (top, left), (height, width) = result.origin, _inside(result)
+        heading.append(f"  computes C[{span(top, top + height)}, {span(left, left + width)}]", "not bold")
     return heading
 
 
 def _step_heading(tiles: list[PrintedTile], named: bool) -> Text:
     step = tiles[0].step
     heading = Text("steps not told apart" if step is None else f"step {step}", "bold")
-    if a := next((tile for tile in tiles if tile.name == "a" and tile.origin), None):
-        heading.append(f"  k = {_span(a.origin[1] if a.origin else 0, _inside(a)[1])}", "not bold")
+    a = next((tile for tile in tiles if tile.name == "a" and tile.origin), None)
+    if a and a.origin:
+        heading.append(f"  k = {span(a.origin[1], a.origin[1] + _inside(a)[1])}", "not bold")
     if named:
         heading.append(f"  in {kernel_label(tiles[0].kernel)}", "not bold")
     return heading
-
-
-def _span(first: int, count: int) -> str:
-    return f"{first}..{first + count - 1}" if count > 1 else str(first)
 
 
 def _inside(tile: PrintedTile) -> tuple[int, int]:

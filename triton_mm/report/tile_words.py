@@ -7,7 +7,8 @@ import numpy
 
 from triton_mm.report.labels import kernel_label, printable, shape_label
 from triton_mm.trace.difference import Comparison
-from triton_mm.trace.tile import Number, PrintedTile, Trace
+from triton_mm.trace.tile import Number, PrintedTile, Trace, program_label
+from triton_mm.words import counted
 
 _LONGEST_NUMBER = 7
 
@@ -41,10 +42,6 @@ def _is_short(text: str) -> bool:
     return len(text) <= _LONGEST_NUMBER or text.lstrip("-").isdigit()
 
 
-def program_label(program: tuple[int, ...]) -> str:
-    return ",".join(map(str, program))
-
-
 def notes_of(traces: list[Trace]) -> list[str]:
     """Every note and loss, under its kernel's name where there are several."""
     notes = []
@@ -54,10 +51,6 @@ def notes_of(traces: list[Trace]) -> list[str]:
         prefix = f"{kernel_label(trace.kernel)}: " if len(traces) > 1 else ""
         notes += [printable(prefix + note) for note in (*loss, *trace.notes)]
     return notes
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def verdict(comparison: Comparison) -> str:

@@ -65,13 +65,13 @@ def check(
 
     flags = {"kernel": kernel, "shape": shape, "dtype": dtype, "layout": layout, "view": view, "values": values}
     given = frozenset(name for name, text in flags.items() if split(text))
-    plain = "kernel" in given and not ("dtype" in given or precision or out_dtype or activation or scale)
+    may_switch_dtype = "kernel" in given and not ("dtype" in given or precision or out_dtype or activation or scale)
     request = Request(
         kernels=registry.expand(split(kernel) or split(_OUR_KERNELS)),
         problems=problems(dtype if "dtype" in given else _usual_dtypes("kernel" in given, precision, scale)),
         given=given,
         tiles=[parse_tile(each) for each in split(tile)],
-        spare_problems=problems(_SPARE_DTYPES) if plain else [],
+        spare_problems=problems(_SPARE_DTYPES) if may_switch_dtype else [],
         seed=parse_count("seed", seed or "0") % 2**63,
     )
     if repro:
@@ -97,9 +97,8 @@ def check(
         failures = checking.failures(pool, checkup)
         device = pool.device
 
-    if all(result.status == "unsupported" for result in checkup.results) and NO_NVCC in (
-        r.message for r in checkup.results
-    ):
+    nothing_ran = all(result.status == "unsupported" for result in checkup.results)
+    if nothing_ran and any(result.message == NO_NVCC for result in checkup.results):
         raise InputError(NO_NVCC)
     if json:
         print_json(checkup.results)

@@ -1,7 +1,6 @@
 """Runs a kernel with tracing on, and rebuilds the tiles from what it prints."""
 
 import math
-import os
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from triton_mm.child import child_environment
 from triton_mm.errors import InputError
 from triton_mm.kernels import registry, tracing
 from triton_mm.problem import Tile
@@ -85,8 +85,7 @@ def _printed_tile(trace: Trace) -> Tile:
 
 
 def _run(request: Request) -> tuple[Trace, Outcome]:
-    import_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {tracing.VARIABLE: str(_selection(request)), "PYTHONPATH": import_path}
+    environment = child_environment() | {tracing.VARIABLE: str(_selection(request))}
     with tempfile.TemporaryDirectory() as folder, Path(folder, "stderr").open("w+", errors="replace") as stderr:
         outcome_file = Path(folder, "outcome.json")
         # As text, because JSON has no NaN or infinity.

@@ -50,7 +50,11 @@ class Trace(Struct, frozen=True):
         """Which programs and steps there are, for one who asked for others."""
         programs = sorted({tile.program for tile in self.tiles})
         steps = sorted({tile.step or 0 for tile in self.tiles})
-        return f"Its programs: {_some([','.join(map(str, each)) for each in programs])}. Its steps: {_some(steps)}."
+        return f"Its programs: {_some(list(map(program_label, programs)))}. Its steps: {_some(steps)}."
+
+
+def program_label(program: tuple[int, ...]) -> str:
+    return ",".join(map(str, program))
 
 
 def _some(items: Sequence[object]) -> str:

@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 
 import msgspec
-import torch
 
 from triton_mm.checking.inputs import guard_margin, guarded_operands
+from triton_mm.checking.runs import wait_for
 from triton_mm.device import Device, current_device
 from triton_mm.errors import InputError, KernelError
 from triton_mm.kernel import Kernel
@@ -42,11 +42,7 @@ def run(request: Request, device: Device) -> Outcome:
     for operand, values in zip((operands.a, operands.b), filled(problem, parse_fill(str(request.fill))), strict=True):
         operand.copy_(values)
     kernel.prepare(problem, tile, operands)(operands)
-    if device.backend == "gpu":
-        try:
-            torch.cuda.synchronize()
-        except torch.AcceleratorError as error:
-            return Outcome(device.backend, "launch-error", str(error).partition("\n")[0])
+    wait_for(device)
     return Outcome(device.backend, "ok", note)
 
 

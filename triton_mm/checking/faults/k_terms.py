@@ -9,6 +9,7 @@ from torch import Tensor
 from triton_mm.checking.bound import root_sum_of_squares
 from triton_mm.checking.faults.scene import Hypothesis, Sample, Scene
 from triton_mm.checking.verdict import Finding
+from triton_mm.words import span
 
 _PROBE = 64  # elements that steer the search for a range
 _WINDOW = 192  # every pair of ends this near a guess is tried
@@ -123,7 +124,7 @@ def _missing(times: Tensor, shape: tuple[int, int, int]) -> Finding:
         evidence = f"C holds none of the {k:,} terms."
         hint = "the K loop does not run, or its sum is not the one stored."
     elif len(runs) == 1 and stop == k:
-        evidence = f"C equals the product over {_span(0, start)}; the last {_are(absent, k)} absent."
+        evidence = f"C equals the product over k = {span(0, start)}; the last {_are(absent, k)} absent."
         hint = "the loop runs K // BLOCK_K times. Round up, and mask the last step's loads with other=0."
         if absent >= start & -start:  # more than the tail of any block
             hint = (
@@ -132,7 +133,7 @@ def _missing(times: Tensor, shape: tuple[int, int, int]) -> Finding:
             if alias := " or ".join(name for name, size in zip("MN", shape, strict=False) if size == start):
                 hint = f"the loop or its mask ends at {start:,}, which is {alias}. It should end at K."
     elif len(runs) == 1 and start == 0:
-        evidence = f"C equals the product over {_span(stop, k)}; the first {_are(absent, k)} absent."
+        evidence = f"C equals the product over k = {span(stop, k)}; the first {_are(absent, k)} absent."
         hint = "the loop starts late, or the pointers advance before the first load."
         if stop % 4 == 0 and k - stop <= stop & -stop:
             hint = "only the last step survives: each step overwrites the accumulator. Use +=, or tl.dot(a, b, acc)."
@@ -174,12 +175,8 @@ def _runs(mask: Tensor) -> list[tuple[int, int]]:
     return list(itertools.islice(itertools.pairwise(edges), 0, None, 2))
 
 
-def _span(start: int, stop: int) -> str:
-    return _spans([(start, stop)])
-
-
 def _spans(runs: list[tuple[int, int]]) -> str:
-    shown = ", ".join(str(start) if stop == start + 1 else f"{start}..{stop - 1}" for start, stop in runs[:4])
+    shown = ", ".join(span(start, stop) for start, stop in runs[:4])
     return f"k = {shown}{f' and {len(runs) - 4} more' if len(runs) > 4 else ''}"
 
 

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from triton_mm.checking.bound import root_sum_of_squares
-from triton_mm.checking.faults.scene import Hypothesis, Sample, Scene, count_of
+from triton_mm.checking.faults.scene import Hypothesis, Sample, Scene
 from triton_mm.checking.verdict import Finding
+from triton_mm.words import counted
 
 _REACH = 8192  # of a larger C, only this many rows and columns around the wrong element are searched
 _BLOCK = 2048
@@ -88,7 +89,7 @@ def _hypothesis(scene: Scene, at: tuple[int, int], move: tuple[int, int], rivals
         evidence = f"Tile {here} holds the values of tile {here[0] + move[0] // tile[0], here[1] + move[1] // tile[1]}."
     else:
         parts = [
-            f"{count_of(abs(distance), noun)} {ways[distance > 0]}"
+            f"{counted(abs(distance), noun)} {ways[distance > 0]}"
             for distance, noun, ways in ((move[0], "row", ("up", "down")), (move[1], "column", ("left", "right")))
             if distance
         ]

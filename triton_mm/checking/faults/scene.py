@@ -160,7 +160,3 @@ class Scene:
             value = low
         unbiased = value if product.bias is None else value - product.bias[sample.at]
         return unbiased / product.scale(torch.ones_like(value), sample.at)
-
-
-def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

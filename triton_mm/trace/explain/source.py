@@ -15,6 +15,8 @@ from triton_mm.device import Device
 from triton_mm.errors import InputError
 from triton_mm.kernels import cuda_base
 
+Pair = tuple[int, int]
+
 MOST_ELEMENTS = 1 << 26  # of one matrix
 CORNER = 16  # a record holds this many rows and columns of a larger matrix
 
@@ -81,7 +83,7 @@ def check_product(shape: tuple[int, int, int], device: Device) -> None:
         raise InputError(f"with no GPU, {m}x{n}x{k} would take minutes. Try --shape {m}x{n}x{min(depth, 8)}.")
 
 
-def grid_of(shape: tuple[int, int], tile: tuple[int, int]) -> tuple[int, int]:
+def grid_of(shape: Pair, tile: Pair) -> Pair:
     """The blocks across and down (CUDA's x and y) that cover a matrix with a thread for each element."""
     if not 0 < tile[0] * tile[1] <= _MOST_THREADS:
         raise InputError(
@@ -93,7 +95,7 @@ def grid_of(shape: tuple[int, int], tile: tuple[int, int]) -> tuple[int, int]:
     return across, down
 
 
-def check_inside(flag: str, place: tuple[int, int], size: tuple[int, int], hint: str) -> None:
+def check_inside(flag: str, place: Pair, size: Pair, hint: str) -> None:
     if place[0] >= size[0] or place[1] >= size[1]:
         raise InputError(
             f"--{flag} runs from 0,0 to {size[0] - 1},{size[1] - 1} ({hint}), not to {place[0]},{place[1]}."

@@ -4,9 +4,7 @@ import torch
 from msgspec import Struct
 
 from triton_mm.device import Device
-from triton_mm.trace.explain.source import Source, check_inside, check_matrix, counting, grid_of
-
-Pair = tuple[int, int]
+from triton_mm.trace.explain.source import Pair, Source, check_inside, check_matrix, counting, grid_of
 
 
 class Reading(Struct, frozen=True):
