@@ -170,6 +170,18 @@ def test_a_module_beside_the_file_is_imported_and_fingerprinted(write, device):
     assert registry.load(name).fingerprint() != before
 
 
+@pytest.mark.parametrize("helper", ["twin_helper.py", "twin_package/helper.py"])
+def test_files_in_two_folders_each_get_their_own_helper(tmp_path, device, helper):
+    module, faults = helper.removesuffix(".py").replace("/", "."), []
+    for folder, product in ("old", "a @ b"), ("new", "2 * a @ b"):
+        (tmp_path / folder / helper).parent.mkdir(parents=True)
+        (tmp_path / folder / helper).write_text(f"def product(a, b):\n    return {product}\n")
+        path = tmp_path / folder / "mine.py"
+        path.write_text(f"from {module} import product\n\ndef matmul(a, b):\n    return product(a, b)\n")
+        faults.append(run_trial(Trial(str(path), PROBLEM), device).fault)
+    assert faults == [None, "repeated-k"]
+
+
 def test_an_edited_file_is_read_again(write, device):
     assert run_trial(Trial(write(EXAMPLE.replace("0, K, B", "0, K - 6, B")), PROBLEM), device).fault == "missing-k"
     assert run_trial(Trial(write(EXAMPLE), PROBLEM), device).status == "ok"

@@ -23,6 +23,8 @@ from triton.runtime.errors import InterpreterError
 from triton_mm.errors import CompileError, InputError, KernelError, LaunchError, Unsupported, suggest
 from triton_mm.kernels.triton_errors import translated_errors
 
+_imported_from: dict[str, Path] = {}  # the modules and packages that were found beside users' files, and where
+
 
 def import_for(function: str, path: Path, source: bytes) -> ModuleType:
     """Runs the file up to the last statement that `function` depends on."""
@@ -38,7 +40,7 @@ def import_for(function: str, path: Path, source: bytes) -> ModuleType:
     sys.modules[module.__name__] = module
     try:
         # The environment is put back, or a TRITON_INTERPRET set here would reach every later kernel.
-        with patch.object(sys, "path", [str(path.parent), *sys.path]), patch.dict(os.environ):
+        with _importing_from(path.parent), patch.dict(os.environ):
             exec(code, vars(module))
     except (Exception, SystemExit) as error:
         kind = Unsupported if isinstance(error, AssertionError) else CompileError
@@ -46,6 +48,24 @@ def import_for(function: str, path: Path, source: bytes) -> ModuleType:
     if not callable(getattr(module, function, None)):
         raise _no_function(function, path, tree.body)
     return module
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Two versions of a kernel may each have a helper.py beside them, and Python would give both the first one."""
+
+    def is_here(name: str) -> bool:
+        return (folder / f"{name}.py").is_file() or (folder / name).is_dir()
+
+    foreign = {name for name, home in _imported_from.items() if home != folder and is_here(name)}
+    for name in [name for name in sys.modules if name.partition(".")[0] in foreign]:
+        del sys.modules[name]
+    before = set(sys.modules)
+    try:
+        with patch.object(sys, "path", [str(folder), *sys.path]):
+            yield
+    finally:
+        _imported_from.update((name, folder) for name in sys.modules.keys() - before if is_here(name))
 
 
 def _needed(statements: list[ast.stmt], function: str, path: Path) -> list[ast.stmt]:
