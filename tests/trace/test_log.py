@@ -142,6 +142,20 @@ def test_a_row_lost_from_an_array_does_not_move_the_others_up():
         assert "1 line was cut short" in trace.notes[-1]
 
 
+@pytest.mark.parametrize(
+    ("name", "note"), [("interpreter-repeats", "several shapes"), ("interpreter-tagged", "left out")]
+)
+def test_an_array_that_lost_half_its_rows_does_not_pass_for_a_smaller_one(name, note):
+    first = next(number for number, line in enumerate(lines(name)) if "[[" in line)
+    (found,) = parse(lines(name)[: first + 1] + lines(name)[first + 3 :]).notes
+    assert note in found
+
+
+def test_wrapped_rows_that_lost_lines_are_left_out():
+    trace = parse(["(0, 0, 0)  x:  [[1 2\n", "  7 8]\n", " [9 10]\n", " [15 16]]\n"])
+    assert (trace.tiles, len(trace.notes)) == ([], 1)
+
+
 def test_an_element_lost_in_one_step_is_missing_in_that_step():
     trace = parse(line for line in lines("gpu-k-loop") if not line.endswith(" 18.000000\n"))
     assert [tile.missing for tile in trace.tiles] == [0, 1, 0]
@@ -212,6 +226,12 @@ def test_files_as_people_save_them(save, tmp_path):
 def test_an_unreadable_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"absent\.log.*No such file"):
         read_log(str(tmp_path / "absent.log"))
+
+
+def test_a_damaged_gzip_file_is_named(tmp_path):
+    (tmp_path / "log").write_bytes(gzip.compress(b"")[:10] + b"\xff" * 32)
+    with pytest.raises(InputError, match="cannot read the log"):
+        read_log(str(tmp_path / "log"))
 
 
 @settings(max_examples=150)

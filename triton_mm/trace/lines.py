@@ -60,6 +60,11 @@ class Printed:
     damaged: int = 0  # lines that start like ours and cannot be read
 
 
+def extent(indices: Iterable[Index]) -> Index:
+    """The smallest shape that holds them all."""
+    return tuple(max(axis) + 1 for axis in zip(*indices, strict=True))
+
+
 def scan(lines: Iterable[str]) -> Printed:
     """Reads each line once and keeps only its numbers."""
     printed = Printed()
@@ -130,7 +135,8 @@ class _ArrayReader:
         if array is None:
             return
         # Rows carry no index, so if one is lost from the middle, the place of the others is unknown.
-        lacks_a_row = not cut and not array.elided and len(array.cells).bit_count() != 1
+        size = len(array.cells)
+        lacks_a_row = not (cut or array.elided) and (size.bit_count() != 1 or size != math.prod(extent(array.cells)))
         if lacks_a_row or not array.cells:
             self._printed.damaged += 1
             return

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import sys
+import zlib
 from collections.abc import Iterable
 from contextlib import ExitStack
 
@@ -27,7 +28,7 @@ def read_log(path: str) -> Trace:
             wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             text = io.TextIOWrapper(stream, encoding="utf-16" if wide else "utf-8-sig", errors="replace")
             return parse(text, "stdin" if path == "-" else path)
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise InputError(f'cannot read the log "{path}": {getattr(error, "strerror", None) or error}.') from None
 
 

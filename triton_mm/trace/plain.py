@@ -2,10 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from itertools import groupby
 
-from triton_mm.trace.lines import MOST_CELLS, Array, Elements, Index, Printed, Source
+from triton_mm.trace.lines import MOST_CELLS, Array, Elements, Index, Printed, Source, extent
 from triton_mm.trace.steps import separate, usual_copies
 from triton_mm.trace.tagged import is_tagged
 from triton_mm.trace.tile import Number, PrintedTile, cell_number, to_rows
@@ -34,6 +33,10 @@ def decode(printed: Printed, kernel: str) -> tuple[list[PrintedTile], list[str]]
         for label, counts in step_counts.items()
         if len(counts) > 1
     ]
+    notes += [
+        f'"{label}": it came in several shapes. If it is one tensor, lines were lost, and rows are out of place.'
+        for label in _in_several_shapes(arrays)
+    ]
     return tiles, list(dict.fromkeys(notes))
 
 
@@ -41,15 +44,19 @@ def _shapes(elements: dict[Source, Elements]) -> dict[tuple[str, int], Index]:
     """All programs print a label in one shape, whose sides are powers of two. That shows which last lines are lost."""
     corners: dict[tuple[str, int], list[Index]] = defaultdict(list)
     for source, lines in elements.items():
-        corners[source.label, source.rank] += [_extent(set(lines.indices)), lines.least_shape]
+        corners[source.label, source.rank] += [extent(set(lines.indices)), lines.least_shape]
     return {
         key: tuple(1 << (max(sides) - 1).bit_length() for sides in zip(*extents, strict=False))
         for key, extents in corners.items()
     }
 
 
-def _extent(indices: Iterable[Index]) -> Index:
-    return tuple(max(axis) + 1 for axis in zip(*indices, strict=True))
+def _in_several_shapes(arrays: dict[Source, list[Array]]) -> list[str]:
+    """An array that has lost half its rows looks whole, except beside the others of its label."""
+    shapes: dict[str, set[Index]] = defaultdict(set)
+    for source, tensors in arrays.items():
+        shapes[source.label].update(extent(array.cells) for array in tensors if not (array.cut or array.elided))
+    return [label for label, found in shapes.items() if len(found) > 1]
 
 
 def _from_elements(kernel: str, source: Source, lines: Elements, shape: Index) -> tuple[list[PrintedTile], list[str]]:
@@ -115,10 +122,10 @@ def _from_arrays(kernel: str, source: Source, arrays: list[Array]) -> tuple[list
         )
     if any(array.cut for array in arrays):
         remarks.append("the log breaks off in the middle of it.")
-    largest = _extent(index for array in arrays for index in array.cells)
+    largest = extent(index for array in arrays for index in array.cells)
     tiles = []
     for step, array in enumerate(arrays):
-        shape = largest if array.cut else _extent(array.cells)
+        shape = largest if array.cut else extent(array.cells)
         if not array.elided:
             shape = tuple(1 << (side - 1).bit_length() for side in shape)
         values = {cell_number(index, shape) or 0: value for index, value in array.cells.items()}

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from triton_mm.trace.lines import MOST_CELLS, Index, Printed, Source
+from triton_mm.trace.lines import MOST_CELLS, Array, Index, Printed, Source
 from triton_mm.trace.tile import Number, PrintedTile, cell_number, to_rows
 
 _LABEL = re.compile(r"tile<(?:place|(?P<shape>[\dx]*),(?P<dtype>\w+)(?P<masked>,masked)?)> ?(?P<name>.*)")
@@ -78,8 +78,7 @@ def decode(printed: Printed, kernel: str) -> tuple[list[PrintedTile], dict[Index
     places: dict[tuple[Index, str, int], list[int | None]] = {}
     found: list[tuple[Index, re.Match[str], int, _Words]] = []
     for source, pairs in _sources(printed):
-        label = _LABEL.fullmatch(source.label)
-        assert label is not None
+        label = _label(source)
         for step, words in _by_step(pairs).items():
             if label["dtype"]:
                 found.append((source.pid, label, step, words))
@@ -105,7 +104,18 @@ def decode(printed: Printed, kernel: str) -> tuple[list[PrintedTile], dict[Index
         "Give each its own step or name."
         for name in sorted(clashes)
     ]
+    notes += dict.fromkeys(
+        f'"{_label(source)["name"]}": rows of it are missing from the log, so those tiles are left out.'
+        for source, arrays in printed.arrays.items()
+        if is_tagged(source) and not all(_is_sound(source, array) for array in arrays)
+    )
     return tiles, programs, notes
+
+
+def _label(source: Source) -> re.Match[str]:
+    label = _LABEL.fullmatch(source.label)
+    assert label is not None
+    return label
 
 
 def _sources(printed: Printed) -> Iterator[tuple[Source, Iterable[tuple[Index, Number]]]]:
@@ -114,10 +124,14 @@ def _sources(printed: Printed) -> Iterator[tuple[Source, Iterable[tuple[Index, N
             yield source, zip(elements.indices, elements.values, strict=True)
     for source, arrays in printed.arrays.items():
         if is_tagged(source):
-            label = _LABEL.fullmatch(source.label)
-            size = math.prod(_shape(label)) if label and label["dtype"] else _PLACE_FIELDS
-            sound = (array for array in arrays if not array.elided and (array.cut or len(array.cells) == size))
-            yield source, (pair for array in sound for pair in array.cells.items())
+            yield source, (pair for array in arrays if _is_sound(source, array) for pair in array.cells.items())
+
+
+def _is_sound(source: Source, array: Array) -> bool:
+    """The interpreter's rows carry no index, so they can be placed only if none before them is missing."""
+    label = _label(source)
+    size = math.prod(_shape(label)) if label["dtype"] else _PLACE_FIELDS
+    return not array.elided and (array.cut or len(array.cells) == size)
 
 
 def _by_step(pairs: Iterable[tuple[Index, Number]]) -> dict[int, _Words]:
