@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import sys
 import unicodedata
 from dataclasses import dataclass
 
@@ -63,7 +64,7 @@ def _decode(data: bytes, name: str) -> str:
 
 
 def _is_number(word: str) -> bool:
-    return bool(_NOT_FINITE.fullmatch(word) or (_NUMBER.fullmatch(word) and re.search(r"\d", word)))
+    return bool(_NOT_FINITE.fullmatch(word) or (_NUMBER.fullmatch(word) and re.match(r"[+-]?\.?\d", word)))
 
 
 def _words(text: str) -> list[str]:
@@ -76,7 +77,8 @@ def _data_lines(text: str, name: str) -> tuple[list[tuple[int, str]], int]:
     power, remark = 0, None
     for number, original in enumerate(text.splitlines(), 1):
         if factor := _COMMON_FACTOR.fullmatch(original):
-            power = int(factor[1])
+            if (power := int(factor[1])) > sys.float_info.max_10_exp:
+                raise InputError(f"{name}, line {number}: the common factor is beyond float64.")
             continue
         line = _KEYWORDS.sub("", _COMMENT.sub("", original).replace("nan(ind)", "nan"))
         line = _LONE_IN_PARENTHESES.sub(r"<\1>", line)
@@ -136,6 +138,8 @@ def _without_headers(rows: list[_Row]) -> list[_Row]:
 
 def _check_rectangular(rows: list[_Row], name: str, ends_cleanly: bool) -> None:
     width = len(rows[0].words)
+    if not width:
+        raise InputError(f"{name}, line {rows[0].line}: the first row holds no numbers.")
     for row in rows:
         if len(row.words) != width:
             cause = "is cut short" if row is rows[-1] and len(row.words) < width else "is ragged"
