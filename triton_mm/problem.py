@@ -9,6 +9,7 @@ from triton_mm.errors import InputError, suggest
 
 # A kernel's compile-time parameters, by name: block_m, num_warps and so on.
 Tile = dict[str, int | float | bool | str]
+BLOCKS = ("block_m", "block_n", "block_k")
 
 ITEMSIZE = {
     "float16": 2,
@@ -165,17 +166,16 @@ def parse_tile(text: str) -> Tile:
         sizes = parse_dims("tile", part, "BMxBNxBK")
         if 0 in sizes:
             raise InputError(f'tile "{text}" has a side of 0. Every side must be at least 1.')
-        tile.update(zip(("block_m", "block_n", "block_k"), sizes, strict=True))
+        tile.update(zip(BLOCKS, sizes, strict=True))
     return tile
 
 
 def format_tile(tile: Tile) -> str:
     """The inverse of `parse_tile`."""
-    blocks = ("block_m", "block_n", "block_k")
-    if not all(name in tile for name in blocks):
+    if not all(name in tile for name in BLOCKS):
         return ":".join(f"{name}={value}" for name, value in tile.items())
-    rest = (f"{name}={value}" for name, value in tile.items() if name not in blocks)
-    return ":".join(["x".join(str(tile[name]) for name in blocks), *rest])
+    rest = (f"{name}={value}" for name, value in tile.items() if name not in BLOCKS)
+    return ":".join(["x".join(str(tile[name]) for name in BLOCKS), *rest])
 
 
 def _parse_value(text: str) -> int | float | bool | str:

@@ -87,7 +87,7 @@ def bottleneck(found: Inspection, problem: Problem, device: Device) -> str:
     # About where an H100's arithmetic and memory take equally long. Other cards are within a factor of two.
     ridge = {1: 500, 2: 250, 4: 120 if problem.precision == "tf32" else 20, 8: 20}[itemsize]
     streams = problem.flops < ridge * problem.bytes / 2
-    work = max(found.programs or 0, _tiles(found.tile, problem)) if found.programs else 0
+    work = max(found.programs, _tiles(found.tile, problem)) if found.programs else 0
     idle = 1 - work / (math.ceil(work / device.multiprocessors) * device.multiprocessors) if work else 0
     block_m, block_n, _ = tile_sides(found.tile)
     if found.spill_bytes:
@@ -151,10 +151,10 @@ def _measure(record: Inspection, binary: Binary, listing: str, problem: Problem,
 
 
 def _misfit(found: Inspection, device: Device) -> str | None:
-    if (found.shared_bytes or 0) > device.shared_bytes:
-        return (
-            f"the tile needs {found.shared_bytes:,} bytes of shared memory, and the card has {device.shared_bytes:,}."
-        )
+    from triton_mm.kernels.triton_kernel import shared_memory_refusal  # it imports torch, which the parent does without
+
+    if reason := shared_memory_refusal(found.shared_bytes or 0, device):
+        return reason
     if found.blocks_per_sm == 0:
         return f"a block of {found.threads} threads with {found.registers} registers each fits no multiprocessor."
     return None

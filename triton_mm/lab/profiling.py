@@ -17,6 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from reference_cuda import toolchain
+from triton_mm.child import child_environment
 from triton_mm.errors import InputError
 from triton_mm.records import Trial
 
@@ -82,9 +83,8 @@ def profile(trial: Trial) -> list[Counters]:
             *("--csv", "--page", "raw", "--print-units", "base", "--log-file", str(log)),
             *(sys.executable, "-m", __name__),
         ]
-        paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
         # ncu groups digits as the locale does.
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "LC_ALL": "C"}
+        environment = child_environment() | {"LC_ALL": "C"}
         environment["TRITON_MM_PROFILED"] = msgspec.json.encode(trial).decode()
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as ncu:  # type: ignore[call-overload]

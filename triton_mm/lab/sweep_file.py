@@ -15,7 +15,17 @@ from triton_mm.errors import InputError, suggest
 from triton_mm.kernels import registry
 from triton_mm.lab.shapes_file import read_shapes, read_text
 from triton_mm.lab.spec import DEFAULT_TIMEOUT_S, MOST_TRIALS, Grid, Shape, Spec
-from triton_mm.problem import ACTIVATIONS, LAYOUTS, PRECISIONS, SCALES, VIEWS, parse_choice, parse_dtype, parse_shape
+from triton_mm.problem import (
+    ACTIVATIONS,
+    BLOCKS,
+    LAYOUTS,
+    PRECISIONS,
+    SCALES,
+    VIEWS,
+    parse_choice,
+    parse_dtype,
+    parse_shape,
+)
 
 T = TypeVar("T")
 
@@ -203,6 +213,6 @@ def _tile_values(pattern: str, name: str, values: Any) -> list[int | float | boo
     for value in values:
         if not isinstance(value, int | float | str) or (isinstance(value, float) and not math.isfinite(value)):
             raise InputError(f"{where} takes numbers, text, true or false, not {value!r}.")
-        if name in ("block_m", "block_n", "block_k") and (type(value) is not int or value < 1):
+        if name in BLOCKS and (type(value) is not int or value < 1):
             raise InputError(f"{where} takes whole numbers of at least 1, not {value!r}.")
     return values

@@ -34,7 +34,7 @@ def shape_label(shape: Iterable[int]) -> str:
 
 @lru_cache(maxsize=4096)
 def variant_label(problem: Problem) -> str:
-    """All of a problem but its shape: "bfloat16 nt bias gelu"."""
+    """All of a problem but its shape: "bfloat16 nt bias activation=gelu"."""
     options = (f"{name}={value}" if value is not True else name for name, value in _options(problem).items())
     return printable(" ".join([problem.dtype, problem.layout, *options]))
 

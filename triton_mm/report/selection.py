@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from triton_mm.problem import BLOCKS
 from triton_mm.records import Result
 
 BASELINE = "torch"
-BLOCKS = ("block_m", "block_n", "block_k")
 
 Key = TypeVar("Key", bound=Hashable)
 

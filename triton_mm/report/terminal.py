@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from triton_mm.problem import format_tile
+from triton_mm.problem import BLOCKS, format_tile
 from triton_mm.records import Result
 from triton_mm.report.columns import Column, used_columns
 from triton_mm.report.labels import (
@@ -20,7 +20,7 @@ from triton_mm.report.labels import (
     repeat_command,
     variant_label,
 )
-from triton_mm.report.selection import BLOCKS, best, best_tiles, group_by, varied_parameters
+from triton_mm.report.selection import best, best_tiles, group_by, varied_parameters
 
 _MOST_TRIALS = 60  # beyond this, only each kernel's best tile is shown
 _MOST_ROWS = 300  # nobody reads more, and laying out 10,000 takes seconds
@@ -54,10 +54,10 @@ def print_table(console: Console, table: Table) -> None:
         console.print(Text("".join(segment.text for segment in line).rstrip()), soft_wrap=True)
 
 
-def results_table(results: Sequence[Result], console: Console | None = None) -> Table:
+def results_table(results: Sequence[Result], console: Console) -> Table:
     """A row for each result, by problem. Columns with nothing to say are left out; the fastest row is bold.
 
-    Given a terminal, it leaves out detail to fit.
+    In a terminal, it leaves out detail to fit.
     """
     shown = results if len(results) <= _MOST_TRIALS else best_tiles(results)
     notes = ["on the " + " and ".join(sorted({result.backend.upper() for result in shown}))]
@@ -71,7 +71,7 @@ def results_table(results: Sequence[Result], console: Console | None = None) -> 
         notes.append(f"{len(shown) - _MOST_ROWS:,} more rows are in --json and `report`")
         shown = shown[:_MOST_ROWS]
     columns = [column for column in used_columns(shown) if column.header not in hidden]
-    if console and console.is_terminal and _width(columns, shown) > console.width:
+    if console.is_terminal and _width(columns, shown) > console.width:
         columns = _narrowed(columns, shown, results, console.width)
         notes.append("narrowed to fit")
 
