@@ -13,7 +13,7 @@ from invoke.context import Context
 from triton_mm.device import current_device
 from triton_mm.errors import InputError
 from triton_mm.tasks import collection
-from triton_mm.tasks.common import stderr, task
+from triton_mm.tasks.common import parse_path, stderr, task
 
 ROOT = Path(__file__).parent
 
@@ -30,7 +30,9 @@ def test(_: Context, gpu: bool = False, baseline: str = "", out: str = "") -> in
     """Run the tests; with --gpu, everything that GPU CI runs."""
     _require("xdist", "hypothesis")
     if gpu:
-        return _gpu_ci(Path(out or ROOT / "runs/gpu-ci").resolve(), Path(baseline or ROOT / "runs/baseline").resolve())
+        folder = parse_path(out) if out else ROOT / "runs/gpu-ci"
+        earlier = parse_path(baseline) if baseline else ROOT / "runs/baseline"
+        return _gpu_ci(folder.resolve(), earlier.resolve())
     if baseline or out:
         raise InputError("--baseline and --out belong to --gpu.")
     return _run(*PYTEST, "--dist=loadfile")
@@ -65,7 +67,7 @@ def _gpu_ci(out: Path, baseline: Path) -> int:
 
 def _require(*modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise InputError(f"{', '.join(missing)} is not installed. Run: pip install -e '.[dev]'")
+        raise InputError(f"cannot find {', '.join(missing)}. Run: pip install -e '.[dev]'")
 
 
 def _run(module: str, *arguments: str) -> int:

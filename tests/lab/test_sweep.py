@@ -150,6 +150,15 @@ def test_bad_input_exits_2(run_task, name, flags, message):
     assert (status, printed) == (2, "") and message in said
 
 
+@pytest.mark.parametrize(("out", "folder"), [("~/run", "/home/me/run"), ("~no-such-user/run", "~no-such-user/run")])
+def test_a_folder_may_start_with_a_tilde(run_task, monkeypatch, result, out, folder):
+    monkeypatch.setenv("HOME", "/home/me")
+    monkeypatch.setattr("triton_mm.tasks.sweep.run_sweep", lambda *_, **__: [result()])
+    assert f'The run is in "{folder}"' in run_task("sweep", config="smoke", out=out)[1]
+    for status, _, said in (run_task("report", run=out), run_task("compare", old=out, new=out)):
+        assert status == 2 and f'no run folder "{folder}"' in said
+
+
 def test_the_smoke_sweep_passes(run_task, tmp_path):
     status, printed, _ = run_task("sweep", config="smoke", out=tmp_path)
     assert status == 0 and "21 ok" in printed

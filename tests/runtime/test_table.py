@@ -34,6 +34,11 @@ def test_no_table_is_no_news():
     assert warnings_of_two_lookups() == []
 
 
+def test_a_tilde_that_names_no_user_is_part_of_the_name(monkeypatch):
+    monkeypatch.setenv("TRITON_MM_TABLE", "~no-such-user.json")
+    assert table.location() == Path("~no-such-user.json") and warnings_of_two_lookups() == []
+
+
 def test_a_winner_holds_for_its_problem_and_its_gpu_alone(entry):
     table.store(CARD.name, [entry])
     assert table.lookup(replace(PROBLEM, out_dtype="bfloat16", values="ones"), CARD) == ("triton.tiled", TILE)

@@ -49,7 +49,7 @@ _warned: set[Path] = set()
 def location() -> Path:
     if not (chosen := os.environ.get("TRITON_MM_TABLE")):
         return user_cache_path("triton-mm") / "tuned.json"
-    path = Path(chosen).expanduser()
+    path = Path(os.path.expanduser(chosen))
     return path / "tuned.json" if os.path.isdir(path) or chosen.endswith("/") else path
 
 

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from invoke.exceptions import Exit
@@ -80,6 +81,11 @@ def task(name: str | None = None, **flag_help: str) -> Callable[[Callable[..., i
 
 def split(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def parse_path(text: str) -> Path:
+    """A shell leaves the ~ of --out=~/runs as it is. `Path.expanduser` would raise on a name such as ~old."""
+    return Path(os.path.expanduser(text))
 
 
 def parse_count(flag: str, text: str, least: int = 0) -> int:

@@ -1,7 +1,5 @@
 """Tasks: compare."""
 
-from pathlib import Path
-
 import msgspec
 from invoke.context import Context
 from rich.text import Text
@@ -12,7 +10,7 @@ from triton_mm.lab.runs import Run, read_run
 from triton_mm.problem import format_tile
 from triton_mm.report.labels import figure, kernel_label, printable, problem_label
 from triton_mm.report.terminal import new_table, print_failures, print_table
-from triton_mm.tasks.common import print_json, stderr, stdout, task
+from triton_mm.tasks.common import parse_path, print_json, stderr, stdout, task
 
 
 @task(old="The folder of the earlier run.", new="The folder of the later run.")
@@ -20,7 +18,7 @@ def compare(_: Context, old: str = "", new: str = "", json: bool = False) -> int
     """List the trials that were ok and are now failing, absent or slower."""
     if not (old and new):
         raise InputError("give two run folders: --old DIR --new DIR.")
-    before, after = read_run(Path(old)), read_run(Path(new))
+    before, after = read_run(parse_path(old)), read_run(parse_path(new))
     checked = sum(result.status == "ok" for result in before.results)
     if not checked:
         raise InputError(f'"{old}" has no ok result, so there is nothing to compare with. Give another --old.')

@@ -24,7 +24,8 @@ from triton_mm.records import Result
 from triton_mm.report.labels import kernel_label, printable, problem_label, tally
 from triton_mm.report.selection import best_tiles, group_by
 from triton_mm.report.terminal import print_results
-from triton_mm.tasks.common import parse_count, print_json, split, stderr, stdout, task
+from triton_mm.tasks.common import parse_count, parse_path, print_json, split, stderr, stdout, task
+from triton_mm.words import counted
 
 _QUIET_S = 5  # between lines of progress in a log
 _SECONDS_HELP = f"How long each kernel races torch on each problem. The default is {RACE_S}."
@@ -56,7 +57,7 @@ def bench(
     spec = spec_from_flags(
         config, ["auto"], batch, bias, kernel=kernel, shape=shape, dtype=dtype, layout=layout, **options
     )
-    return _run("bench", spec, Path(out) if out else None, tile, seconds, json)
+    return _run("bench", spec, parse_path(out) if out else None, tile, seconds, json)
 
 
 @task(seconds=_SECONDS_HELP, out="The run's folder; by default runs/NAME. A run that is there goes on.")
@@ -84,7 +85,7 @@ def sweep(
         raise InputError(f"give --config a sweep file, or one of: {', '.join(sweep_file.shipped())}.")
     options = {"precision": precision, "out_dtype": out_dtype, "activation": activation, "scale": scale, "view": view}
     spec = spec_from_flags(config, [], batch, bias, kernel=kernel, shape=shape, dtype=dtype, layout=layout, **options)
-    return _run("sweep", spec, Path(out) if out else Path("runs", Path(config).stem), tile, seconds, json)
+    return _run("sweep", spec, parse_path(out) if out else Path("runs", Path(config).stem), tile, seconds, json)
 
 
 def spec_from_flags(config: str, default_kernels: list[str], batch: str, bias: bool, **lists: str) -> Spec:
@@ -129,9 +130,7 @@ class ProgressObserver(Observer):
     def begin(self, plan: Plan, kept: list[Result]) -> None:
         self._progress.update(self._bar, description="compiling", total=len(plan.trials), completed=len(kept))
         earlier = f", {len(kept):,} of them already done" if kept else ""
-        self.note(
-            f"{len(plan.trials):,} trial{'s' * (len(plan.trials) != 1)} on {plan.info.gpu or 'the CPU'}{earlier}."
-        )
+        self.note(f"{counted(len(plan.trials), 'trial')} on {plan.info.gpu or 'the CPU'}{earlier}.")
         if not plan.info.gpu:
             self.note("With no GPU, kernels are verified but not timed, and shapes above 512x512x512 are slow.")
         if self._stream_json:

@@ -1,7 +1,6 @@
 """Tasks: tune."""
 
 import shlex
-from pathlib import Path
 
 import msgspec
 from invoke.context import Context
@@ -15,7 +14,7 @@ from triton_mm.report.labels import kernel_label, printable, problem_label, tall
 from triton_mm.report.selection import group_by
 from triton_mm.report.terminal import print_failures, print_refusals, print_results
 from triton_mm.runtime import table
-from triton_mm.tasks.common import print_json, split, stdout, task
+from triton_mm.tasks.common import parse_path, print_json, split, stdout, task
 from triton_mm.tasks.sweep import insist_on_nvcc, observing, parse_seconds, spec_from_flags
 
 
@@ -53,7 +52,7 @@ def tune(
     spec = msgspec.structs.replace(spec, kernels=kernels)
     tiles = [parse_tile(item) for item in split(tile)]
     budget_s = parse_seconds("budget", budget) if budget else None
-    folder = Path(out) if out else None
+    folder = parse_path(out) if out else None
 
     searches = []
     with observing(folder, stream_json=False) as observer:
