@@ -4,7 +4,7 @@ import pytest
 from invoke.context import Context
 from invoke.exceptions import Exit
 
-from reference_cuda import MissingTool, toolchain
+from reference_cuda import toolchain
 from triton_mm import doctor
 from triton_mm.device import ARCHITECTURES, CPU
 from triton_mm.kernels import registry
@@ -31,16 +31,13 @@ def findings(capsys):
 
 @pytest.fixture
 def no_nvcc(monkeypatch):
-    def missing():
-        raise MissingTool("nvcc was not found. Install the CUDA toolkit.")
-
-    monkeypatch.setattr(toolchain, "cuda_home", missing)
+    monkeypatch.setattr(toolchain, "_homes", list)
 
 
 def test_a_sound_machine_runs_a_product_in_each_language(findings, device):
     status, found = findings()
     assert status == 0
-    assert found["Triton"][0] == found["CUDA C"][0] == "ok"
+    assert found["Triton"][0] == found["CUDA C"][0] == "ok" and "tracing" not in found
     assert ("on the GPU" in found["Triton"][1]) == (found["GPU"][0] == "ok") == (device.backend == "gpu")
 
 
@@ -66,13 +63,23 @@ def test_what_is_optional_is_told_and_is_no_failure(findings, monkeypatch, no_nv
     assert found["nvcc"][0] == found["tuned table"][0] == "limited"
 
 
+def test_a_stray_trace_is_told_and_prints_no_tiles(findings, monkeypatch):
+    monkeypatch.setenv("TRITON_MM_TRACE", "0,1")
+    monkeypatch.setattr(doctor, "run_trial", lambda *_: pytest.fail("a traced kernel was run"))
+    status, found = findings()
+    assert status == 0
+    assert found["tracing"][0] == found["Triton"][0] == found["CUDA C"][0] == "limited"
+    assert "TRITON_MM_TRACE is set" in found["tracing"][1]
+
+
 def test_with_a_gpu_but_no_nvcc_triton_runs_and_cuda_says_what_to_install(no_nvcc):
     assert doctor.describe_kernel("triton.tiled", H100).backend == "gpu"
     listing = doctor.describe_kernel("cuda.shared", H100)
     assert listing.backend is None and "Install the CUDA toolkit" in listing.message
+    assert "float32" in listing.dtypes and listing.tile["block_k"] == 32
 
 
-def test_a_kernel_that_cannot_run_here_still_shows_its_dtypes():
+def test_a_kernel_that_cannot_run_here_still_shows_its_dtypes(no_nvcc):
     listing = doctor.describe_kernel("cuda.wgmma", CPU)
     assert (listing.backend, listing.dtypes) == (None, ["float16", "bfloat16"])
     assert "GPU" in listing.message

@@ -22,7 +22,7 @@ from triton_mm.checking.trial import run_trial
 from triton_mm.device import ARCHITECTURES, Device, gpu
 from triton_mm.errors import InputError, Unsupported
 from triton_mm.kernel import Kernel
-from triton_mm.kernels import registry
+from triton_mm.kernels import registry, tracing
 from triton_mm.kernels.gluon_status import gluon_failure
 from triton_mm.lab.profiling import find_ncu
 from triton_mm.problem import OPERAND_DTYPES, Problem, Tile
@@ -57,6 +57,9 @@ def examine(device: Device) -> Iterator[Finding]:
     yield _locate("build cache", "broken", _writable_cache)
     yield _locate("nvcc", "limited", lambda: toolchain.cuda_home() / "bin/nvcc")
     yield _locate("cuBLAS", "limited", lambda: toolchain.cublas()[1])
+    if tracing.selection():
+        cost = "kernels that hold print_tile or PRINT_TILE print, and are far slower"
+        yield Finding("tracing", "limited", f"{tracing.VARIABLE} is set, so {cost}. Unset it.")
     yield _try_kernel("Triton", "triton.tiled", "in Triton's interpreter", device)
     yield _try_kernel("CUDA C", "cuda.shared", "through the CPU header", device)
     yield _gluon(device)
@@ -84,10 +87,14 @@ def _accepted_tiles(kernel: Kernel, device: Device) -> tuple[dict[str, Tile], st
     refusals: dict[str, str] = {}
     for dtype in OPERAND_DTYPES:
         for rows, layout in ((4096, "nn"), (4096, "nt"), (16, "nt")):
+            problem = Problem(rows, 4096, 4096, dtype, layout)
             try:
-                tiles.setdefault(dtype, kernel.accept(Problem(rows, 4096, 4096, dtype, layout), {}, device))
+                tiles.setdefault(dtype, kernel.accept(problem, {}, device))
             except Unsupported as refusal:
-                refusals.setdefault(dtype, str(refusal))
+                if str(refusal) == toolchain.NO_NVCC:  # the kernel itself has no objection
+                    tiles.setdefault(dtype, kernel.complete_tile(problem, {}, device))
+                else:
+                    refusals.setdefault(dtype, str(refusal))
     return tiles, refusals.get("bfloat16", "")
 
 
@@ -142,6 +149,8 @@ def _writable_cache() -> Path:
 
 def _try_kernel(subject: str, kernel: str, on_the_cpu: str, device: Device) -> Finding:
     """Only a real product shows that compiler, driver and libraries suit each other."""
+    if tracing.selection():  # its tiles would be printed among the findings
+        return Finding(subject, "limited", f"{kernel} is not tried while {tracing.VARIABLE} is set.")
     try:
         result = run_trial(Trial(kernel, Problem(33, 31, 33, "float32")), device)
     except InputError as error:
