@@ -1,9 +1,12 @@
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
 from hypothesis import settings
 
+from reference_cuda import toolchain
 from triton_mm.device import current_device
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -32,6 +35,21 @@ def pytest_runtest_setup(item):
 def device():
     """The GPU where there is one, else the CPU."""
     return current_device()
+
+
+@pytest.fixture
+def under_sanitizer(request):
+    """Runs the test's own file as a program, under one of compute-sanitizer's tools."""
+    if not (sanitizer := toolchain.program("compute-sanitizer")):
+        pytest.skip("needs compute-sanitizer")
+
+    def run(tool, *arguments):
+        # Without torch's pool every tensor is an allocation of its own, and the sanitizer sees its ends.
+        environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+        command = [sanitizer, "--tool", tool, "--error-exitcode", "9", sys.executable, request.path, *arguments]
+        return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+    return run
 
 
 @pytest.fixture(autouse=True)

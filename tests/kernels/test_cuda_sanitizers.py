@@ -1,8 +1,5 @@
 """The references under compute-sanitizer. Run as a program, this file is what the sanitizer watches."""
 
-import os
-import shutil
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -15,7 +12,7 @@ from triton_mm.kernels import registry
 from triton_mm.operands import empty_operands
 from triton_mm.problem import Problem
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")]
+pytestmark = pytest.mark.gpu
 
 FLOAT32 = ["cuda.naive", "cuda.shared", "cuda.shuffle", "cuda.registers", "cuda.vectorized", "cuda.warptiled"]
 RACY = """
@@ -28,14 +25,10 @@ void matmul(const float* a, const float* b, float* c, int m, int n, int k) { ker
 """
 
 
-def sanitize(tool, names):
-    # Built here, where it is quick, and not one by one under the sanitizer.
+def build(names):
+    """Here it is quick. Under the sanitizer they would be built one by one."""
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda case: case[0].compile(*case[1:], current_device()), chain(*map(ragged_cases, names))))
-    # Without torch's pool every tensor is an allocation of its own, and the sanitizer sees its ends.
-    environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable, __file__, *names]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
@@ -43,9 +36,10 @@ def sanitize(tool, names):
     [("memcheck", [*FLOAT32, "cuda.mma", "cuda.wgmma", "cuda.hopper"]), ("racecheck", [*FLOAT32, "cuda.mma"])],
     ids=["memcheck", "racecheck"],
 )
-def test_the_rungs_are_clean(tool, names, device):
+def test_the_rungs_are_clean(tool, names, device, under_sanitizer):
     names = [name for name in names if not registry.load(name).device_refusal(device)]
-    finished = sanitize(tool, names)
+    build(names)
+    finished = under_sanitizer(tool, *names)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert all(f"ran {name}" in finished.stdout for name in names)
 
@@ -53,9 +47,11 @@ def test_the_rungs_are_clean(tool, names, device):
 @pytest.mark.parametrize(
     ("tool", "complaint"), [("memcheck", "Invalid __global__ write"), ("racecheck", "Race reported")]
 )
-def test_a_planted_fault_is_seen(tool, complaint, tmp_path):
-    (tmp_path / "racy.cu").write_text(RACY if tool == "memcheck" else RACY.replace("4096", "1"))
-    assert complaint in sanitize(tool, [str(tmp_path / "racy.cu")]).stdout
+def test_a_planted_fault_is_seen(tool, complaint, tmp_path, under_sanitizer):
+    racy = tmp_path / "racy.cu"
+    racy.write_text(RACY if tool == "memcheck" else RACY.replace("4096", "1"))
+    build([str(racy)])
+    assert complaint in under_sanitizer(tool, racy).stdout
 
 
 def ragged_cases(name):

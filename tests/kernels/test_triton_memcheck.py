@@ -1,8 +1,5 @@
 """The Triton kernels under compute-sanitizer. Run as a program, this file is what the sanitizer watches."""
 
-import os
-import shutil
-import subprocess
 import sys
 
 import pytest
@@ -13,7 +10,7 @@ from triton_mm.kernels import registry
 from triton_mm.operands import Operands, empty_operands
 from triton_mm.problem import Problem, parse_tile
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")]
+pytestmark = pytest.mark.gpu
 
 NAMES = registry.expand(["triton.*"])
 HOPPER = "consumers=2:num_stages=4:cluster_m=1:splits=1:prefetch=4"
@@ -36,24 +33,17 @@ def ragged_cases(device):
             yield kernel, problem, tile
 
 
-def memcheck(*words):
-    # Without torch's pool every tensor is an allocation of its own, and the sanitizer sees its ends.
-    environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = ["compute-sanitizer", "--error-exitcode", "9", sys.executable, __file__, *words]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-
-
-def test_every_kernel_is_clean(device):
+def test_every_kernel_is_clean(device, under_sanitizer):
     cases = list(ragged_cases(device))
     for kernel, problem, tile in cases:
         kernel.compile(problem, tile, device)  # quicker here than under the sanitizer
-    finished = memcheck()
+    finished = under_sanitizer("memcheck")
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert finished.stdout.count("ran triton.") == len(cases)
 
 
-def test_an_output_that_is_too_short_is_seen():
-    assert "Invalid __global__ write" in memcheck("planted").stdout
+def test_an_output_that_is_too_short_is_seen(under_sanitizer):
+    assert "Invalid __global__ write" in under_sanitizer("memcheck", "planted").stdout
 
 
 if __name__ == "__main__":
