@@ -117,6 +117,12 @@ def test_a_cut_file_says_so(tmp_path, suffix):
         load_matrix(str(path), "a")
 
 
+def test_a_name_that_starts_with_a_tilde_need_not_be_a_home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~old.txt").write_text("1 2\n")
+    assert load_matrix("~old.txt", "a").values.tolist() == [[1, 2]]
+
+
 class MakesAFile:
     def __init__(self, path):
         self.path = str(path)

@@ -43,6 +43,13 @@ def test_a_log_shows_all_programs_unless_one_is_picked(capfd):
     assert [tile["values"] for tile in records(capfd)] == [[[9, 10], [13, 14]]]
 
 
+def test_a_tilde_that_the_shell_left_means_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "run.log").write_text("pid (0, 0, 0) idx () x: 5\n")
+    tiles(Context(), log="~/run.log", html="~/page.html")
+    assert (tmp_path / "page.html").is_file()
+
+
 def test_an_explainer_prints_one_record_and_none_of_its_kernels_output(capfd):
     explain.print_(Context(), shape="2x3", json=True)
     assert [record["rebuilt"] for record in records(capfd)] == [[[1, 2, 3], [4, 5, 6]]]

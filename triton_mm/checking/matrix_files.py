@@ -1,5 +1,6 @@
 """Loads a matrix from .npy, .npz, .pt, .safetensors or text, and never runs code from the file."""
 
+import os
 import pickle
 import re
 from collections.abc import Callable, Mapping
@@ -20,8 +21,9 @@ _WITH_KEY = re.compile(r"(.+\.(?:pt|pth|npz|safetensors)):([^/]+)", re.IGNORECAS
 
 def load_matrix(place: str, role: str) -> Tensor | PrintedMatrix:
     """`place` is a path, or PATH:KEY. Of several tensors in a file, the one called `role` is taken by default."""
-    keyed = None if Path(place).exists() else _WITH_KEY.fullmatch(place)
-    path, key = (Path(keyed[1]).expanduser(), keyed[2]) if keyed else (Path(place).expanduser(), None)
+    place = os.path.expanduser(place)
+    keyed = None if os.path.exists(place) else _WITH_KEY.fullmatch(place)
+    path, key = (Path(keyed[1]), keyed[2]) if keyed else (Path(place), None)
     try:
         with path.open("rb") as file:
             start = file.read(6)

@@ -10,10 +10,8 @@ from triton_mm.device import Device
 from triton_mm.kernel import Kernel
 from triton_mm.kernels import registry
 from triton_mm.kernels.tile_names import tile_sides
-from triton_mm.problem import Problem, Tile
+from triton_mm.problem import BLOCKS, Problem, Tile
 from triton_mm.records import Trial
-
-_SIDES = ("block_m", "block_n", "block_k")
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ def _tiles(request: Request, kernel: Kernel, problem: Problem, device: Device) -
     # One BMxBNxBK serves several of our kernels: each takes the sides that it has, and cuBLAS takes nothing.
     own = kernel.default_tile(problem, device)
     return [
-        {name: value for name, value in tile.items() if name in own or (own and name not in _SIDES)}
+        {name: value for name, value in tile.items() if name in own or (own and name not in BLOCKS)}
         for tile in request.tiles
     ]
 

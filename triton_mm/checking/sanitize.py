@@ -3,16 +3,14 @@
 Run as a program, this module is the process that the sanitizer watches.
 """
 
-import os
 import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from reference_cuda import toolchain
 from triton_mm.checking.checkup import Checked
 from triton_mm.checking.verdict import SANITIZER_MARK
 from triton_mm.child import child_environment
@@ -35,10 +33,7 @@ _HINTS = {
 def find_sanitizer(device: Device) -> str:
     if device.backend != "gpu":
         raise InputError("--sanitize needs an NVIDIA GPU. Without it, check still uses guard bands and reruns.")
-    nvcc = shutil.which("nvcc")
-    homes = [os.environ.get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1], "/usr/local/cuda"]
-    path = os.pathsep.join([os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes if home)])
-    if tool := shutil.which("compute-sanitizer", path=path):
+    if tool := toolchain.program("compute-sanitizer"):
         return tool
     raise InputError("--sanitize needs compute-sanitizer. It comes with the CUDA toolkit: put its bin folder on PATH.")
 

@@ -1,7 +1,5 @@
 """Tasks: check."""
 
-from pathlib import Path
-
 from invoke.context import Context
 from msgspec.structs import replace
 
@@ -9,7 +7,7 @@ from triton_mm.checking.suite import VALUES
 from triton_mm.errors import InputError
 from triton_mm.kernels import registry
 from triton_mm.problem import Problem, parse_choice, parse_tile
-from triton_mm.tasks.common import parse_count, parse_problems, print_json, split, stderr, stdout, task
+from triton_mm.tasks.common import parse_count, parse_path, parse_problems, print_json, split, stderr, stdout, task
 
 _OUR_KERNELS = "triton.*,cuda.*"
 _SLOW_FLOPS = 2 * 512**3
@@ -75,7 +73,7 @@ def check(
         seed=parse_count("seed", seed or "0") % 2**63,
     )
     if repro:
-        check_destination(Path(repro))
+        check_destination(parse_path(repro))
 
     console = stderr if json else stdout
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
@@ -107,7 +105,7 @@ def check(
     for failure in failures:
         show.print_failure(console, failure, checkup)
     if repro and failures:
-        write_repro(Path(repro), [(failure.smallest.trial, failure.smallest.result) for failure in failures])
+        write_repro(parse_path(repro), [(failure.smallest.trial, failure.smallest.result) for failure in failures])
     if repro:
         console.print(f"\nwrote {repro}" if failures else f"nothing failed, so {repro} was not written", soft_wrap=True)
     if failures:

@@ -10,7 +10,7 @@ from triton_mm.kernels import registry
 from triton_mm.problem import format_tile, parse_tile
 from triton_mm.report.blocks import print_prose
 from triton_mm.report.labels import kernel_label, printable, problem_label
-from triton_mm.tasks.common import parse_count, parse_problems, print_json, split, stderr, stdout, task
+from triton_mm.tasks.common import parse_count, parse_path, parse_problems, print_json, split, stderr, stdout, task
 from triton_mm.tasks.coordinates import parse_numbers
 from triton_mm.trace.capture import capture_together
 from triton_mm.trace.difference import Comparison, compare, marked
@@ -48,17 +48,18 @@ def tiles(
     """Print a kernel's tiles, K step by K step, or rebuild tiles from a saved log."""
     chosen_step = None if step.strip().lower() in ("", "all") else parse_count("step", step)
     everything = program.strip().lower() == "all" or (not program and bool(log or html))
-    if html and (Path(html).is_dir() or not Path(html).parent.is_dir()):
+    page = parse_path(html) if html else None
+    if page and (page.is_dir() or not page.parent.is_dir()):
         raise InputError(f'cannot write "{html}". Give --html a file name in a folder that exists.')
 
     if log:
         if any((kernel, shape, tile, dtype, layout, precision, fill)):
             raise InputError("--log runs no kernel. With it, give only --program, --step, --html and --json.")
-        if html and Path(html).resolve() == Path(log).resolve():
+        if page and page.resolve() == parse_path(log).resolve():
             raise InputError(f'--html would overwrite the log "{log}". Give it another file name.')
         pid = None if everything else parse_numbers("program", program, "X,Y,Z", least_count=1)
         trace = _from_log(log, pid, chosen_step)
-        return _show(printable(trace.kernel), [trace], [], None, html, json)
+        return _show(printable(trace.kernel), [trace], [], None, page, json)
 
     problem, *others = parse_problems(shape or "4x4x4", dtype or "float32", layout, precision)
     if others:
@@ -70,7 +71,7 @@ def tiles(
     requests, traces = [request for request, _ in runs], [trace for _, trace in runs]
     comparisons = [compare(traces[0], other, problem, requests[0].fill) for other in traces[1:]]
     traces = [marked(trace, comparisons) for trace in traces]
-    return _show(_title(requests, traces), traces, comparisons, problem.shape, html, json)
+    return _show(_title(requests, traces), traces, comparisons, problem.shape, page, json)
 
 
 def _from_log(path: str, pid: tuple[int, ...] | None, step: int | None) -> Trace:
@@ -100,7 +101,7 @@ def _show(
     traces: list[Trace],
     comparisons: list[Comparison],
     shape: tuple[int, int, int] | None,
-    html: str,
+    page: Path | None,
     json: bool,
 ) -> int:
     # These load numpy and jinja2, which listing the tasks should not wait for.
@@ -113,9 +114,9 @@ def _show(
         print_json(tile for trace in traces for tile in trace.tiles)
     else:
         print_prose(console, title, "bold")
-    if html:
-        write_tile_page(Path(html), title, traces, comparisons, shape)
-        console.print(f"wrote {printable(html)}", soft_wrap=True)
+    if page:
+        write_tile_page(page, title, traces, comparisons, shape)
+        console.print(f"wrote {printable(str(page))}", soft_wrap=True)
     elif not json:
         print_tiles(console, traces)
 

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from triton_mm.child import child_environment
 from triton_mm.errors import InputError
 from triton_mm.kernels import registry, tracing
-from triton_mm.problem import Tile
+from triton_mm.problem import BLOCKS, Tile
 from triton_mm.trace.log import parse
-from triton_mm.trace.request import BLOCKS, MOST_LINES, NARROWING, TRACED_KERNELS, Request
+from triton_mm.trace.request import MOST_LINES, NARROWING, TRACED_KERNELS, Request
 from triton_mm.trace.tile import Trace
 
 TIMEOUT_S = 300

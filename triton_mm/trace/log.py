@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import os
 import sys
 import zlib
 from collections.abc import Iterable
@@ -23,7 +24,8 @@ def read_log(path: str) -> Trace:
     """The tiles in a file, or in standard input for "-". The file may be gzipped, or in UTF-16 as PowerShell saves."""
     try:
         with ExitStack() as stack:
-            raw = stack.enter_context(open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-"))
+            place = sys.stdin.fileno() if path == "-" else os.path.expanduser(path)
+            raw = stack.enter_context(open(place, "rb", closefd=path != "-"))
             stream = stack.enter_context(gzip.open(raw)) if raw.peek(2).startswith(_GZIP) else raw
             wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             text = io.TextIOWrapper(stream, encoding="utf-16" if wide else "utf-8-sig", errors="replace")

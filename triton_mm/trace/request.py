@@ -5,10 +5,9 @@ import math
 from msgspec import Struct
 
 from triton_mm.errors import InputError
-from triton_mm.problem import ITEMSIZE, Problem, Tile, format_tile
+from triton_mm.problem import BLOCKS, ITEMSIZE, Problem, Tile, format_tile
 
 TRACED_KERNELS = ("triton.tiled", "cuda.shared")  # of the built-in ones
-BLOCKS = ("block_m", "block_n", "block_k")
 
 MOST_LINES = 1 << 20
 MOST_ELEMENTS = 1 << 27  # of one matrix

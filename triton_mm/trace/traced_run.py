@@ -19,10 +19,10 @@ from triton_mm.kernel import Kernel
 from triton_mm.kernels import cuda_driver, registry
 from triton_mm.kernels.print_tile import print_whole_arrays
 from triton_mm.kernels.tile_names import tile_sides
-from triton_mm.problem import Tile
+from triton_mm.problem import BLOCKS, Tile
 from triton_mm.trace.capture import Outcome
 from triton_mm.trace.fill import filled, parse_fill
-from triton_mm.trace.request import BLOCKS, MOST_LINES, Request
+from triton_mm.trace.request import MOST_LINES, Request
 
 _PRINTF_FIFO_SIZE = 1  # in CUDA's list of limits
 # A full FIFO silently overwrites its oldest lines. With room for more than the limit, an overflow is always refused.
