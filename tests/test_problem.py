@@ -62,4 +62,6 @@ def test_kernel_names(tmp_path):
     with pytest.raises(InputError, match=r'Did you mean "triton\.tiled"'):
         registry.expand(["triton.tild"])
     with pytest.raises(InputError, match="no kernel file"):
+        registry.expand(["~nobody-of-this-name.py"])
+    with pytest.raises(InputError, match="no kernel file"):
         registry.expand(["absent.cu"], tmp_path)

@@ -1,5 +1,6 @@
 """Finds kernels by name, by glob or by file."""
 
+import os
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -44,7 +45,7 @@ def expand(patterns: Iterable[str], folder: Path | None = None) -> list[str]:
     names: list[str] = []
     for pattern in (pattern.strip() for pattern in patterns):
         if file := _FILE.fullmatch(pattern):
-            path = (folder or Path()) / Path(file["path"]).expanduser()
+            path = (folder or Path()) / os.path.expanduser(file["path"])
             if not path.is_file():
                 raise InputError(f'there is no kernel file "{path}".')
             names.append(f"{path.resolve()}:{file['function']}" if file["function"] else str(path.resolve()))
