@@ -31,7 +31,9 @@ def run(
     precision: str,
     out: Tensor | None = None,
 ) -> Tensor:
-    key = (*map(_describe, (a, b, bias, scale_a, scale_b, out)), out_dtype, activation, precision)
+    key: tuple[Any, ...] = _describe(a), _describe(b), out_dtype, activation, precision
+    if not (bias is None and scale_a is None and scale_b is None and out is None):
+        key += tuple(None if each is None else _describe(each) for each in (bias, scale_a, scale_b, out))
     product = _cache.get(key)
     if product is None:
         shape, dtype = arguments.check_product(a, b, bias, scale_a, scale_b, out_dtype, activation, precision)
@@ -57,10 +59,8 @@ def run(
     return out
 
 
-def _describe(tensor: Tensor | None) -> tuple[Any, ...] | None:
+def _describe(tensor: Tensor) -> tuple[Any, ...]:
     """All that a prepared launch depends on."""
-    if tensor is None:
-        return None
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.data_ptr() & 15
 
 
