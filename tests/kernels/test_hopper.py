@@ -1,12 +1,17 @@
 """The Gluon kernel: every mode is run on an sm_90 GPU, and the main ones are compiled everywhere."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from triton_mm.checking.inputs import make_operands
 from triton_mm.checking.trial import run_trial
 from triton_mm.device import ARCHITECTURES, CPU
 from triton_mm.errors import Unsupported
 from triton_mm.kernels.gluon_status import gluon_failure
 from triton_mm.kernels.hopper.contestant import KERNEL, _copies_float64
+from triton_mm.kernels.hopper.divisors import with_reciprocal
+from triton_mm.lab import machine_code
 from triton_mm.problem import LAYOUTS, Problem, parse_tile
 from triton_mm.records import Trial
 
@@ -46,6 +51,22 @@ MODES = {
     "pair sharing A": (Problem(3000, 2100, 328, "float16", "tt", bias=True), f"{WIDE}:128x96x64:cluster_n=2"),
     "pair with split-K": (Problem(200, 200, 5000, "bfloat16"), f"{SMALL}:64x96x64:cluster_m=2:splits=5:prefetch=8"),
     "pair with a tail": (Problem(2300, 2000, 264, "bfloat16", "nt"), f"{WIDE}:cluster_m=2:tail=4"),
+    "four sharing B": (Problem(3100, 2008, 328, "bfloat16", "nt"), f"{WIDE}:128x72x64:cluster_m=4"),
+    "four sharing A": (Problem(500, 1000, 328, "bfloat16", "nt"), f"{WIDE}:128x136x64:cluster_n=4:prefetch=3"),
+    "two by two": (Problem(3100, 4008, 328, "bfloat16", "nn"), f"{WIDE}:cluster_m=2:cluster_n=2"),
+    "swapped wide": (Problem(1500, 3000, 520, "bfloat16", "nn", bias=True), f"{WIDE}:128x152x64:swap=1"),
+    "swapped, misaligned C": (Problem(300, 1001, 520, "bfloat16", "nt"), f"{WIDE}:128x104x64:swap=1:splits=2"),
+    "two planes": (Problem(500, 1000, 1000, "bfloat16", "nt"), f"{WIDE}:128x200x64:splits=2"),
+    "three planes of pairs": (Problem(250, 1000, 1000, "bfloat16", "nt"), f"{WIDE}:128x88x64:splits=3:cluster_m=2"),
+    "eight planes": (Problem(60, 200, 5000, "float16", "nt", bias=True, activation="relu"), f"{SMALL}:splits=8"),
+    "planes, three consumers": (Problem(380, 500, 1000, "bfloat16", "nt"), f"{WIDE}:192x120x64:consumers=3:splits=4"),
+    "planes, float32 result": (
+        Problem(200, 300, 999, "float32", precision="tf32"),
+        f"{WIDE}:128x104x32:splits=3:swap=1",
+    ),
+    "narrow slices": (Problem(100, 200, 9000, "bfloat16", "nt"), f"{SMALL}:64x40x64:splits=12"),
+    "rows beyond the matrix": (Problem(130, 136, 1096, "bfloat16", "tn"), f"{WIDE}:128x72x64:cluster_m=4"),
+    "no room to stage C": (Problem(200, 800, 520, "bfloat16"), f"{WIDE}:384x64x128:consumers=3:num_stages=2:swap=1"),
     "no K": (Problem(300, 200, 0, "bfloat16", bias=True), WIDE),
 }
 
@@ -88,6 +109,67 @@ def test_compiles_to_tensor_core_instructions(mode, instruction):
     assert "cp.async.bulk.tensor" in ptx
 
 
+def test_one_binary_takes_every_width_and_never_waits_for_a_single_wgmma():
+    problem, tile = case("two planes")
+    tiles = [
+        KERNEL.accept(problem, parse_tile(f"{tile}:{change}"), H100)
+        for change in ("block_n=200", "block_n=40:splits=1:cluster_m=4")
+    ]
+    wide, narrow = (KERNEL.compile(problem, each, H100)[0] for each in tiles)
+    assert wide.cubin == narrow.cubin
+    assert all(f"m64n{width}k16" in wide.code["ptx"] for width in range(8, 257, 8))
+    # An assembler that cannot keep wgmmas in flight waits after each. Here four have one wait, and one more ends them.
+    code = machine_code.sass(wide)
+    assert 2 * code.count("WARPGROUP.DEPBAR") == code.count("HGMMA") > 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("swap", [0, 1])
+def test_every_width_is_right(swap, device):
+    if device.capability != 90:
+        pytest.skip("needs an sm_90 GPU")
+    for width in range(8, 257, 8):
+        tile = parse_tile(f"128x{width}x64:swap={swap}:splits={1 + width // 8 % 3}")
+        result = run_trial(Trial(KERNEL.name, Problem(264, 328, 520, "bfloat16"), tile), device)
+        assert result.status == "ok", (width, result.message)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("splits", [1, 2, 3, 4])
+def test_overlapping_tiles_store_the_same_bits(splits, device):
+    """The last tile is moved back over its neighbour, so equal columns must give equal sums whoever adds them."""
+    if device.capability != 90:
+        pytest.skip("needs an sm_90 GPU")
+    problem = Problem(200, 328, 2048, "bfloat16", out_dtype="float32")
+    operands = make_operands(problem, device)
+    operands.b.copy_(operands.b[:, :1].clone())
+    c = KERNEL.prepare(problem, KERNEL.accept(problem, parse_tile(f"128x256x64:splits={splits}"), H100), operands)(
+        operands
+    )
+    assert (c == c[:, :1]).all()
+    assert c.unique().numel() == problem.m
+
+
+@given(st.integers(0, 2**31 - 1), st.integers(1, 300) | st.integers(1, 2**31 - 1))
+def test_a_reciprocal_divides_exactly(number, divisor):
+    _, reciprocal = with_reciprocal(divisor)
+    assert -(2**31) <= reciprocal < 0
+    for each in (number, number // divisor * divisor, max(number // divisor * divisor - 1, 0), 2**31 - 1):
+        assert 2 * each * (reciprocal + 2**32) >> 32 + (divisor - 1).bit_length() == each // divisor
+
+
+@pytest.mark.parametrize("shape", [(1536, 1536, 1536), (256, 1536, 7168), (1, 4096, 4096), (4096, 4096, 4096)])
+@pytest.mark.parametrize(
+    "text", ["128x256x64", "64x128x64", "128x128x64:alternate=1", "192x128x64", "128x256x64:tail=2"]
+)
+def test_a_part_of_a_tile_is_completed_whatever_the_default(shape, text):
+    part = parse_tile(text)
+    tile = KERNEL.accept(Problem(*shape, "bfloat16", "nt"), part, H100)
+    assert tile | part == tile
+    assert (tile["splits"], tile["cluster_m"], tile["cluster_n"]) == (1, 1, 1)
+    assert tile["num_stages"] >= 4
+
+
 def test_gluon_works_with_this_triton():
     assert gluon_failure() is None
 
@@ -102,6 +184,8 @@ def test_gluon_works_with_this_triton():
         (f"{WIDE}:consumers=3", H100, "64 or 128 rows"),
         (f"{WIDE}:256x256x64:num_stages=2", H100, "registers"),
         (f"{WIDE}:128x128x64:alternate=1:splits=2", H100, "alternate"),
+        (f"{WIDE}:cluster_m=4:cluster_n=2", H100, "one, two or four"),
+        (f"{WIDE}:128x100x64", H100, "multiple of 8"),
         (f"{WIDE}:tail=2:splits=2", H100, "not both"),
     ],
 )

@@ -29,19 +29,23 @@ def driver(monkeypatch):
 
 
 def test_addresses_and_sizes_reach_their_parameters(driver):
-    launcher._BoundCall(*first_call("triton.tiled", Problem(48, 80, 112, "float16")), 0)([256, 512, 768], 0)
+    call = launcher._BoundCall(*first_call("triton.tiled", Problem(48, 80, 112, "float16")), 0)  # it owns the slots
+    call([256, 512, 768], 0)
     slots = driver.cuLaunchKernelEx.call_args.args[2]
     assert [ctypes.c_int32.from_address(slot).value for slot in slots[:9]] == [256, 512, 768, 48, 80, 112, 112, 80, 80]
 
 
 @pytest.mark.parametrize("name", ["triton.persistent", "triton.hopper"])
-def test_a_descriptor_is_encoded_only_when_its_address_changes(driver, name):
+def test_a_descriptor_is_encoded_once_and_gets_the_address_of_each_call(driver, name):
+    given = []
+    driver.cuTensorMapReplaceAddress.side_effect = lambda slot, address: given.append((slot.value, address.value))
     call = launcher._BoundCall(*first_call(name, Problem(4096, 2048, 1024, "bfloat16", "nt")), 0)
     call([256, 512, 768, 0, 0, 0, 0], 0)
     call([256, 1024, 768, 0, 0, 0, 0], 0)
     encoded = [each.args for each in driver.cuTensorMapEncodeTiled.call_args_list]
-    assert [arguments[3].value for arguments in encoded] == [256, 512, 768, 1024]
-    _, _, rank, _, shape, byte_strides, box, *_ = encoded[-1]
+    a, b, c = (arguments[0].value for arguments in encoded)
+    assert given == [(a, 256), (b, 512), (c, 768), (a, 256), (b, 1024), (c, 768)]
+    _, _, rank, _, shape, byte_strides, box, *_ = encoded[1]
     assert (rank, list(shape), byte_strides[0], box[0]) == (3, [1024, 2048, 1], 2048, 64)
 
 

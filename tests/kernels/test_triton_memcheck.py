@@ -24,6 +24,7 @@ def ragged_cases(device):
     ] + [
         ("triton.hopper", Problem(2100, 2056, 264, "bfloat16", bias=True), f"128x256x64:{HOPPER}:tail=4"),
         ("triton.hopper", Problem(300, 203, 1000, "bfloat16"), f"128x192x64:{HOPPER}:cluster_m=2:splits=0"),
+        ("triton.hopper", Problem(203, 296, 1000, "bfloat16", "nt"), "128x72x64:swap=1:cluster_n=2:splits=3"),
         ("triton.hopper", Problem(7, 200, 4104, "bfloat16", "nt"), ""),
     ]
     for name, problem, text in cases:

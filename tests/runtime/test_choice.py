@@ -58,8 +58,18 @@ def test_every_pick_is_accepted_and_needs_no_more_scratch_than_the_matrices(m, n
     assert plan.scratch_bytes <= problem.bytes or picked.kernel.name == "triton.bf16x6"
 
 
-@pytest.mark.parametrize(("n", "k"), [(4096, 4096), (1024, 4096), (4096, 14336), (1001, 4001)])
-def test_any_number_of_rows_takes_at_most_sixteen_compilations(n, k):
+@pytest.mark.parametrize(
+    ("n", "k", "layout"),
+    [
+        (4096, 4096, "nt"),
+        (1024, 4096, "nt"),
+        (4096, 14336, "nt"),
+        (1001, 4001, "nt"),
+        (1000, 8192, "nn"),
+        (4096, 4096, "tn"),
+    ],
+)
+def test_any_number_of_rows_takes_at_most_sixteen_compilations(n, k, layout):
     """Triton itself tells which launches would be compiled anew, and is stopped from doing so."""
 
     keys = set()
@@ -74,7 +84,7 @@ def test_any_number_of_rows_takes_at_most_sixteen_compilations(n, k):
     with triton.knobs.runtime.scope(), compiling_for(H100):
         triton.knobs.runtime.jit_cache_hook = record
         for m in [*range(1, 70), *range(70, 4097, 13), 4096]:
-            problem = Problem(m, n, k, "float16", "nt")
+            problem = Problem(m, n, k, "float16", layout)
             picked = choose(problem, H100)
             for call in picked.kernel.plan(problem, picked.tile, H100).calls:
                 call.function.device_caches.clear()
@@ -93,7 +103,7 @@ def test_without_gluon_the_dsl_kernels_take_over(monkeypatch):
 
 
 def test_ptx_that_cannot_be_edited_is_a_compile_error(monkeypatch):
-    monkeypatch.setattr(ptx_edits, "_COPY", "an instruction of another Triton")
+    monkeypatch.setattr(ptx_edits, "_ADDRESS", "an instruction of another Triton")
     monkeypatch.setattr(launches, "_EDITS", "never compiled")
     problem = Problem(64, 64, 64, "float16")
     with pytest.raises(CompileError, match="has nothing like"):

@@ -1,7 +1,7 @@
 """The few CUDA driver calls that a launch needs, through ctypes."""
 
 import ctypes
-from ctypes import POINTER, Structure, c_char_p, c_int, c_uint, c_uint32, c_uint64, c_void_p
+from ctypes import POINTER, Structure, c_char_p, c_uint, c_uint32, c_uint64, c_void_p
 from functools import cache
 from typing import Any
 
@@ -12,6 +12,7 @@ _CLUSTER_DIMENSION = 4
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
 _MAX_DYNAMIC_SHARED_BYTES = 8
 _L2_PROMOTION_256B = 3
+_SOME_ADDRESS = 1 << 40
 _UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # by size: a copy only moves bits
 
 
@@ -61,39 +62,41 @@ def ensure_context(device: int) -> None:
 def load_function(cubin: bytes, name: str, shared_bytes: int, device: int) -> c_void_p:
     """Loads it on `device`, which is the current one, for the life of the process."""
     module, function = c_void_p(), c_void_p()
-    ensure_context(device)
     check(library().cuModuleLoadData(ctypes.byref(module), cubin))
     check(library().cuModuleGetFunction(ctypes.byref(function), module, name.encode()))
     check(library().cuFuncSetAttribute(function, _MAX_DYNAMIC_SHARED_BYTES, shared_bytes))
     return function
 
 
-def launch_config(programs: int, threads: int, shared_bytes: int, cluster: int, overlap: bool) -> LaunchConfig:
+def launch_config(
+    programs: int, threads: int, shared_bytes: int, cluster: tuple[int, int, int], overlap: bool
+) -> LaunchConfig:
+    """The clusters lie side by side along x."""
     wanted = [_LaunchAttribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (1,))] if overlap else []
-    if cluster > 1:
-        wanted.append(_LaunchAttribute(_CLUSTER_DIMENSION, (cluster, 1, 1)))
+    if cluster != (1, 1, 1):
+        wanted.append(_LaunchAttribute(_CLUSTER_DIMENSION, cluster))
     attributes = (_LaunchAttribute * len(wanted))(*wanted)
-    return LaunchConfig((programs, 1, 1), (threads, 1, 1), shared_bytes, None, attributes, len(wanted))
+    _, y, z = cluster
+    return LaunchConfig((programs // (y * z), y, z), (threads, 1, 1), shared_bytes, None, attributes, len(wanted))
 
 
-def tensor_map_layout(
-    shape: list[int], strides: list[int], box: list[int], itemsize: int, swizzle: int
-) -> tuple[Any, ...]:
-    """What `encode_tensor_map` needs beside the address. The driver counts dimensions from the innermost."""
+def encode_tensor_map(
+    destination: int, shape: list[int], strides: list[int], box: list[int], itemsize: int, swizzle: int
+) -> None:
+    """Each launch puts its own address in. The driver counts dimensions from the innermost."""
     rank = len(shape)
-    return (
+    status = library().cuTensorMapEncodeTiled(
+        c_void_p(destination),
         _UNSIGNED_TYPES[itemsize],
         rank,
+        c_void_p(_SOME_ADDRESS),
         (c_uint64 * rank)(*reversed(shape)),
         (c_uint64 * rank)(*(stride * itemsize for stride in reversed(strides[:-1]))),
         (c_uint32 * rank)(*reversed(box)),
         (c_uint32 * rank)(*[1] * rank),
-        c_int(0),  # no interleaving
+        0,  # no interleaving
         swizzle,
         _L2_PROMOTION_256B,
-        c_int(0),  # zeros outside the matrix
+        0,  # zeros outside the matrix
     )
-
-
-def encode_tensor_map(destination: c_void_p, address: int, layout: tuple[Any, ...]) -> None:
-    check(library().cuTensorMapEncodeTiled(destination, *layout[:2], c_void_p(address), *layout[2:]))
+    check(status)

@@ -1,7 +1,7 @@
 """Launches a plan on the GPU in a few microseconds of host time.
 
 Triton's own launcher binds the arguments and encodes every TMA descriptor on each call, which takes 16 to 80 µs. Here
-the kernel's parameters are laid out once, and a call rewrites only the addresses that changed.
+the kernel's parameters are laid out once, and a call rewrites only the addresses.
 """
 
 import ctypes
@@ -60,7 +60,7 @@ class _BoundCall:
         first = round_up(ctypes.addressof(self.memory), slot_bytes)
         slots = [first + index * slot_bytes for index in range(len(values))]
         self.pointers: list[tuple[ctypes.c_int64, int, int]] = []
-        self.descriptors: list[list[Any]] = []
+        self.descriptors: list[tuple[c_void_p, int, int, c_void_p]] = []
         layouts = iter(metadata.tensordesc_meta or ())
         for slot, (_, value) in zip(slots, values, strict=True):
             if isinstance(value, int):
@@ -71,24 +71,24 @@ class _BoundCall:
                 meta, base = next(layouts), value.base
                 batch, rows, cols = meta["block_size"]
                 box = [batch, call.box_rows.get(len(self.descriptors), rows), cols]
-                layout = cuda_driver.tensor_map_layout(
-                    value.shape, value.strides, box, base.dtype.itemsize, meta["swizzle"]
+                cuda_driver.encode_tensor_map(
+                    slot, value.shape, value.strides, box, base.dtype.itemsize, meta["swizzle"]
                 )
-                self.descriptors.append([None, int(base.buffer), base.offset, c_void_p(slot), layout])
+                self.descriptors.append((c_void_p(), int(base.buffer), base.offset, c_void_p(slot)))
         self.config = cuda_driver.launch_config(
             call.programs, 32 * metadata.num_warps, metadata.shared, call.cluster, call.keywords.get("OVERLAP", False)
         )
         self.arguments = ctypes.byref(self.config), function, (c_void_p * len(slots))(*slots), None
+        self.replace_address = cuda_driver.library().cuTensorMapReplaceAddress
         self.launch_kernel = cuda_driver.library().cuLaunchKernelEx
 
     def __call__(self, addresses: list[int], stream: int) -> None:
         for slot, buffer, offset in self.pointers:
             slot.value = addresses[buffer] + offset
-        for descriptor in self.descriptors:
-            encoded, buffer, offset, destination, layout = descriptor
-            if encoded != addresses[buffer]:
-                cuda_driver.encode_tensor_map(destination, addresses[buffer] + offset, layout)
-                descriptor[0] = addresses[buffer]
+        for address, buffer, offset, descriptor in self.descriptors:
+            address.value = addresses[buffer] + offset
+            if status := self.replace_address(descriptor, address):
+                cuda_driver.check(status)
         self.config.stream = stream
         if status := self.launch_kernel(*self.arguments):
             cuda_driver.check(status)
@@ -101,6 +101,7 @@ class GpuLaunch:
         self.lock = threading.Lock()  # threads share the parameters' memory
         self.threads = threading.local()
         with torch.cuda.device(self.index):
+            cuda_driver.ensure_context(self.index)
             self.calls = [_BoundCall(*pair, self.index) for pair in zip(plan.calls, compiled, strict=True)]
 
     def __call__(self, operands: Operands) -> Tensor:

@@ -7,11 +7,7 @@ before it reads or writes memory. It may prefetch into L2 before that, since L2 
 import triton
 import triton.language as tl
 
-
-@triton.jit
-def instruction(PTX: tl.constexpr) -> None:
-    """PTX with no operands. Triton wants a result, which nothing reads."""
-    tl.inline_asm_elementwise(PTX, "=r", [], dtype=tl.int32, is_pure=False, pack=1)
+from triton_mm.kernels.ptx import instruction
 
 
 @triton.jit

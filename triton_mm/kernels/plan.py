@@ -107,9 +107,9 @@ class Call:
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]  # constants, and options such as num_warps
     # What Triton's own launch cannot express.
-    cluster: int = 1
+    cluster: Triple = (1, 1, 1)
     edit_ptx: Callable[[str], str] | None = None
-    box_rows: dict[int, int] = field(default_factory=dict)  # for the nth descriptor: fewer rows than its block has
+    box_rows: dict[int, int] = field(default_factory=dict)  # for the nth descriptor: other rows than its block has
 
 
 @dataclass

@@ -8,12 +8,12 @@ import triton
 import triton.language as tl
 
 from triton_mm.kernels.overlap import take_turn
-from triton_mm.kernels.plan import Matrix, Plan, cdiv, next_power_of_2, round_up
+from triton_mm.kernels.plan import Matrix, Plan, cdiv, round_up
 
 _BLOCK_ELEMENTS = 4096
 
 
-@triton.jit(do_not_specialize=["rows"])
+@triton.jit(do_not_specialize=["rows", "cols", "pitch"])
 def repack(
     source_ptr: tl.tensor, packed_ptr: tl.tensor, rows: tl.tensor, cols: tl.tensor, pitch: tl.tensor,
     stride_batch: tl.tensor, stride_row: tl.tensor, stride_col: tl.tensor,
@@ -48,7 +48,7 @@ def aligned(plan: Plan, matrix: Matrix, column_major: bool | None = None) -> Mat
     itemsize = source.dtype.itemsize
     pitch = packed_pitch(cols, itemsize)
     packed = plan.scratch(source.dtype, (batch, rows, cols), pitch)
-    block_cols = min(next_power_of_2(pitch), 512 if source.strides[2] == 1 else 64)
+    block_cols = 512 if source.strides[2] == 1 and pitch > 256 else 64
     block_rows = _BLOCK_ELEMENTS // block_cols
     plan.launch(
         repack, batch * cdiv(rows, block_rows) * cdiv(pitch, block_cols),

@@ -95,7 +95,7 @@ def add_slices(plan: Plan, partial: Matrix, sharing: Sharing, group_m: int) -> N
     _, m, n = plan.c.shape
     # Each thread takes four cells. Where there are many slices, sixteen threads share those cells.
     lanes, rows, cols = (1, 32, 16) if sharing.slices <= 16 else (16, 2, 16)
-    rows, cols = min(rows, block_m), min(cols, block_n)
+    rows, cols = min(rows, block_m), min(cols, block_n & -block_n)
     plan.launch(
         sum_slices, sharing.shared * (block_m // rows) * (block_n // cols),
         partial, operand_arguments(plan.c), fusion_arguments(plan), m, n, block_m, block_n,

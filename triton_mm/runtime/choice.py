@@ -85,10 +85,10 @@ def _candidates(
     if problem.dtype == "float64":
         worth_tma = not thin and problem.flops >= 2**33
     if worth_tma and not plain_float32 and device.capability == 90:
-        for tile, estimate in ranked(problem, device):
+        for tile, load in ranked(problem, device):
             reason = (
-                f"{estimate.waves:.2f} waves of tiles, limited by {estimate.limit}; "
-                f"the cost model expects {estimate.time_us:.1f} µs{'' if aligned else ' after repacking'}."
+                f"{load.waves:.2f} waves of tiles, limited by {load.limit()}; "
+                f"the cost model expects {load.time_us():.1f} µs{'' if aligned else ' after repacking'}."
             )
             yield hopper.KERNEL, {**tile}, reason
     if plain_float32 and not thin and problem.flops >= _WORTH_PIECES and device.capability in _DATA_CENTRE_CARDS:

@@ -1,37 +1,45 @@
-"""What the Hopper kernel knows at compile time, worked out from a tile and the matrices."""
+"""What the Hopper kernel knows at compile time, worked out from a tile and the matrices.
+
+The number of stages, the cluster's shape and, mostly, the tile's width are not among it. So many tiles share a binary.
+"""
 
 import dataclasses
 
 import triton.language as tl
 
-from triton_mm.kernels.plan import Matrix, Plan, cdiv, next_power_of_2
+from triton_mm.kernels.hopper import footprint
+from triton_mm.kernels.hopper.footprint import ROW_BYTES
+from triton_mm.kernels.plan import Matrix, Plan, next_power_of_2, round_up
 from triton_mm.kernels.triton_kernel import Sizes
-from triton_mm.problem import HALF_DTYPES, ITEMSIZE, Problem
+from triton_mm.operands import dtype_name
 
-_BARRIER_BYTES = 1024  # and what else the compiler keeps in shared memory
-_HALF_A_MULTIPROCESSOR = 113 << 10
-_ROW_BYTES = 128  # the widest row of one TMA copy
+_TRITON_DTYPES = {
+    "float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64", "int8": "int8",
+    "float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5",
+}  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
     block_m: int
-    block_n: int
+    block_n: int  # with `any_width`, the widest
     padded_n: int  # the next power of two
-    block_k: int
-    stages: int
+    any_width: bool
+    narrowed: bool  # whether the tile can be narrower than `padded_n`
+    parts: int  # blocks of A, and of B, in a stage
+    part_k: int
     consumers: int
     alternate: bool
     strips: int  # how many consumers share a tile
     rows: int  # of the tile, for each of them
-    cluster_m: int
-    cluster_n: int
-    paired: int  # 1 if a cluster has two programs
+    a_dtype: str
+    b_dtype: str
     a_transposed: bool
     b_transposed: bool
-    b_copies: int | None  # of a step's, how many are needed where a row-major B is narrowed
-    stage_bytes: int
-    small: bool  # leaves room for the next kernel to start beside it, and registers for prefetching ahead
+    c_transposed: bool
+    leaves_room: bool
+    pool_bytes: int
+    ring_bytes: int  # the rest of the pool stages C
     asynchronous: bool  # whether the sum stays in the tensor cores from step to step
     activation: str | None
     store: str  # "tma"; "staged": pointers, by way of shared memory; "direct": pointers, from the accumulator
@@ -41,51 +49,46 @@ class Config:
     late_stores: bool
 
     @classmethod
-    def of(cls, plan: Plan, tile: Sizes, a: Matrix, b: Matrix) -> "Config":
-        problem, c = plan.problem, plan.c
-        block_m, block_n, block_k = tile["block_m"], tile["block_n"], tile["block_k"]
-        padded_n, itemsize = next_power_of_2(block_n), ITEMSIZE[problem.dtype]
-        b_copies = None if b.column_major or block_n == padded_n else cdiv(block_n * itemsize, _ROW_BYTES)
-        loaded_n = block_n if b_copies is None else b_copies * _ROW_BYTES // itemsize
+    def of(cls, plan: Plan, tile: Sizes, a: Matrix, b: Matrix, several_waves: bool) -> "Config":
+        problem, c, rows, along_k = plan.problem, plan.c.stored, footprint.rows_of(tile), b.column_major
+        late_stores = several_waves and c.takes_tma_stores and footprint.stores_late(problem, tile)
+        any_width = footprint.takes_any_width(problem, tile) and not late_stores
+        small = footprint.leaves_room(problem, tile, along_k)
+        block_n = footprint.widest_of(small, tile["consumers"]) if any_width else tile["block_n"]
+        chunk_n = min(block_n & -block_n, ROW_BYTES // c.dtype.itemsize)
 
-        store = "direct" if tile["swap"] or c.strides[2] != 1 else "tma" if c.takes_tma_stores else "staged"
-        widths = [width for width in (4, 2) if not any(size % width for size in (*c.strides[:2], c.shape[2]))]
-        chunks = block_n // _chunk_n(problem, tile)
-        ring, staging = _ring_bytes(problem, tile), _staging_bytes(problem, tile)
-        limit = _HALF_A_MULTIPROCESSOR if ring + staging <= _HALF_A_MULTIPROCESSOR else plan.device.shared_bytes
-        asynchronous = problem.dtype in (*HALF_DTYPES, "float32", "int8")
-        small = block_m * padded_n <= 64 * 128
-        # Late stores need registers for one and a half tiles, which an activation or a third consumer would take.
-        spare_registers = not problem.activation and (tile["consumers"] < 3 or block_n <= 128)
+        pool = footprint.SMALL_POOL_BYTES if small else footprint.POOL_BYTES
+        ring = footprint.stages_of(problem, tile, along_k) * footprint.stage_bytes(problem, tile, along_k)
+        staging = tile["consumers"] * rows * chunk_n * c.dtype.itemsize
+        direct = c.strides[2] != 1 or footprint.is_thin(problem, tile) or ring + staging > pool
+        buffers = 0 if direct else min((pool - ring) // staging, block_n // chunk_n, 2 if any_width else 3)
         return cls(
-            block_m=block_m,
+            block_m=tile["block_m"],
             block_n=block_n,
-            padded_n=padded_n,
-            block_k=block_k,
-            stages=tile["num_stages"],
+            padded_n=next_power_of_2(block_n),
+            any_width=any_width,
+            narrowed=any_width or block_n != next_power_of_2(block_n),
+            parts=footprint.parts_of(problem, tile),
+            part_k=ROW_BYTES // a.dtype.itemsize,
             consumers=tile["consumers"],
             alternate=bool(tile["alternate"]),
-            strips=block_m // rows_of(tile),
-            rows=rows_of(tile),
-            cluster_m=tile["cluster_m"],
-            cluster_n=tile["cluster_n"],
-            paired=tile["cluster_m"] * tile["cluster_n"] - 1,
+            strips=tile["block_m"] // rows,
+            rows=rows,
+            a_dtype=_TRITON_DTYPES[dtype_name(a.dtype)],
+            b_dtype=_TRITON_DTYPES[dtype_name(b.dtype)],
             a_transposed=a.column_major,
             b_transposed=b.column_major,
-            b_copies=b_copies,
-            stage_bytes=(block_m + loaded_n) * block_k * itemsize,
-            small=small,
-            asynchronous=asynchronous,
+            c_transposed=plan.c.column_major,
+            leaves_room=small,
+            pool_bytes=pool,
+            ring_bytes=pool - round_up(buffers * staging, rows * ROW_BYTES),
+            asynchronous=footprint.is_asynchronous(problem),
             activation=problem.activation,
-            store=store,
-            store_width=widths[0] if widths and store == "staged" and not c.misalignment else 1,
-            store_buffers=max(n for n in range(1, chunks + 1) if chunks % n == 0 and ring + n * staging <= limit),
-            chunk_n=_chunk_n(problem, tile),
-            late_stores=(store, c.dtype.itemsize) == ("tma", 2)
-            and asynchronous
-            and spare_registers
-            and not small
-            and problem.k >= chunks * block_k,
+            store="direct" if direct else "tma" if c.takes_tma_stores else "staged",
+            store_width=1 if direct else _store_width(c),
+            store_buffers=buffers,
+            chunk_n=chunk_n,
+            late_stores=late_stores and not direct,
         )
 
     def for_kernel(self) -> str:
@@ -99,26 +102,8 @@ class _Text(str):
     """A string that can have attributes."""
 
 
-def rows_of(tile: Sizes) -> int:
-    """Of the tile, for one consumer."""
-    return tile["block_m"] // (1 if tile["alternate"] else tile["consumers"])
-
-
-def least_shared_bytes(problem: Problem, tile: Sizes) -> int:
-    return _ring_bytes(problem, tile) + _staging_bytes(problem, tile)
-
-
-def _chunk_n(problem: Problem, tile: Sizes) -> int:
-    return min(tile["block_n"] & -tile["block_n"], _ROW_BYTES // ITEMSIZE[problem.c_dtype])
-
-
-def _ring_bytes(problem: Problem, tile: Sizes) -> int:
-    stage = (tile["block_m"] + next_power_of_2(tile["block_n"])) * tile["block_k"] * ITEMSIZE[problem.dtype]
-    return tile["num_stages"] * stage + _BARRIER_BYTES
-
-
-def _staging_bytes(problem: Problem, tile: Sizes) -> int:
-    """For one buffer of each consumer."""
-    if tile["swap"]:
-        return 0
-    return tile["consumers"] * rows_of(tile) * _chunk_n(problem, tile) * ITEMSIZE[problem.c_dtype]
+def _store_width(c: Matrix) -> int:
+    if c.takes_tma_stores:
+        return 16 // c.dtype.itemsize
+    sizes = (*c.strides[:2], c.shape[2])
+    return next((width for width in (4, 2) if not c.misalignment and not any(size % width for size in sizes)), 1)

@@ -10,8 +10,14 @@ from msgspec.structs import replace
 from triton_mm.device import Device
 from triton_mm.errors import CompileError
 from triton_mm.kernels import grouped
-from triton_mm.kernels.hopper.config import least_shared_bytes, rows_of
-from triton_mm.kernels.hopper.tiles import ranked, tunable
+from triton_mm.kernels.hopper.footprint import (
+    MOST_STAGES,
+    WIDTH_STEP,
+    least_shared_bytes,
+    rows_of,
+    takes_any_width,
+)
+from triton_mm.kernels.hopper.tiles import plain_tile, ranked, tunable
 from triton_mm.kernels.plan import Buffer, Matrix, Plan, next_power_of_2
 from triton_mm.kernels.triton_kernel import Sizes, TritonKernel, shared_memory_refusal, sizes
 from triton_mm.problem import FP8_DTYPES, ITEMSIZE, OPERAND_DTYPES, Problem, Tile
@@ -19,7 +25,7 @@ from triton_mm.problem import FP8_DTYPES, ITEMSIZE, OPERAND_DTYPES, Problem, Til
 
 class Hopper(TritonKernel):
     name = "triton.hopper"
-    summary = "Gluon: a loading warp, asynchronous wgmma, overlapped stores, multicast, stream-K"
+    summary = "Gluon: loading warps, asynchronous wgmma of any width, overlapped stores, clusters"
     dtypes = OPERAND_DTYPES
     batched_and_fused = True
     powers_of_two = ("block_k", "tail")
@@ -27,13 +33,21 @@ class Hopper(TritonKernel):
 
     def sources(self) -> Iterable[Path]:
         package = Path(__file__).parents[1]
-        shared = (package / f"{name}.py" for name in ("fusion", "order", "overlap", "repack", "slices"))
+        shared = (package / f"{name}.py" for name in ("fusion", "order", "overlap", "ptx", "repack", "slices"))
         return {*super().sources(), *Path(__file__).parent.glob("*.py"), *shared}
 
     def default_tile(self, problem: Problem, device: Device) -> Tile:
         # An empty product has no time to model, and any tile will do.
         sides = {name: max(getattr(problem, name), 1) for name in ("m", "n", "k", "batch")}
         return {**ranked(replace(problem, **sides), device)[0][0]}
+
+    def complete_tile(self, problem: Problem, tile: Tile, device: Device) -> Tile:
+        """The default's other parameters suit only its own shape, so a tile of another shape gets plain ones."""
+        complete = super().complete_tile(problem, tile, device)
+        numbers = all(isinstance(value, int) for value in tile.values())
+        if not numbers or tile.keys() <= {"group_m", "group_n", "prefetch"} or tile.keys() == complete.keys():
+            return complete
+        return complete | plain_tile(problem, sizes(complete), sizes(tile))
 
     def tile_space(self, problem: Problem, device: Device) -> list[Tile]:
         if not problem.flops:
@@ -80,9 +94,10 @@ def _shape_refusal(problem: Problem, tile: Sizes) -> str | None:
     step_bytes = tile["block_k"] * ITEMSIZE[problem.dtype]
     if consumers > 3 or rows not in (64, 128) or tile["block_m"] % rows:
         return "each of one to three consumers takes 64 or 128 rows: set block_m and consumers to match."
-    if block_n % 16 or block_n > 256:
-        return "block_n must be a multiple of 16, up to 256."
-    if block_n != next_power_of_2(block_n) and (problem.dtype in ("int8", "float64") or block_n < 64):
+    any_width = takes_any_width(problem, tile)
+    if block_n % (WIDTH_STEP if any_width else 16) or block_n > 256:
+        return f"block_n must be a multiple of {WIDTH_STEP if any_width else 16}, up to 256."
+    if not any_width and block_n != next_power_of_2(block_n) and (problem.dtype in ("int8", "float64") or block_n < 64):
         return "block_n must be a power of two below 64, and for int8 and float64."
     if step_bytes < 128 or tile["block_k"] > (128 if problem.dtype in FP8_DTYPES else 256):
         return "block_k must span 128 bytes at least, and be at most 256, or 128 for fp8, whose longer sums lose bits."
@@ -92,13 +107,15 @@ def _shape_refusal(problem: Problem, tile: Sizes) -> str | None:
     most = 192 if problem.dtype in FP8_DTYPES else 128
     if registers > most - (64 if consumers == 3 else 0):
         return f"the sums would take {registers} registers of each thread, which leaves too few. Use a smaller tile."
-    return "num_stages must be at least 2." if tile["num_stages"] < 2 else None
+    if not 2 <= tile["num_stages"] <= MOST_STAGES:
+        return f"num_stages must be at least 2, and at most {MOST_STAGES}."
+    return None
 
 
 def _mode_refusal(tile: Sizes) -> str | None:
     cluster = tile["cluster_m"] * tile["cluster_n"]
-    if cluster > 2:
-        return "a cluster has one or two programs."
+    if cluster not in (1, 2, 4):
+        return "one, two or four programs can share their copies."
     if tile["alternate"] and (tile["consumers"], tile["splits"], cluster) != (2, 1, 1):
         return "consumers alternate only in twos, with splits=1 and no cluster."
     if tile["tail"] > 1 and tile["splits"] != 1:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from triton_mm.device import Device
-from triton_mm.kernels.plan import cdiv, next_power_of_2
+from triton_mm.kernels.hopper.footprint import MOST_STAGES, takes_any_width
+from triton_mm.kernels.plan import cdiv
 from triton_mm.kernels.slices import Sharing
 from triton_mm.kernels.triton_kernel import Sizes
-from triton_mm.problem import ITEMSIZE, Problem
+from triton_mm.problem import Problem
 
-RING_BYTES = 200 << 10
+# A cluster lies within one of the card's groups of multiprocessors, which leaves some over. These are an H100's counts.
+_WAVES_OF_132 = {3: 39, 4: 30, 5: 22, 6: 17, 7: 15, 8: 15}
 _THIN = 256  # up to this M or N, memory sets the speed
 
 
@@ -19,6 +21,7 @@ class Division:
     tiles_m: int
     tiles_n: int
     clusters: int
+    planes: int  # slices of K inside a cluster
     sharing: Sharing
     tail_pieces: int  # smaller tiles, for a second launch
 
@@ -28,12 +31,14 @@ class Division:
         size = tile["cluster_m"] * tile["cluster_n"]
         rows, cols = tile["block_m"] * tile["cluster_m"], tile["block_n"] * tile["cluster_n"]
         tiles_m, tiles_n, steps = cdiv(m, rows), cdiv(n, cols), cdiv(problem.k, tile["block_k"])
-        tiles, wave = problem.batch * tiles_m * tiles_n, device.multiprocessors // size
+        tiles, wave = problem.batch * tiles_m * tiles_n, wave_of(size, device)
         last = tiles % wave
         splits = min(tile["splits"], wave // max(last, 1), steps)
 
-        sharing, tail_pieces = Sharing.none(tiles), 0
-        if last and splits == 0:
+        sharing, planes, tail_pieces = Sharing.none(tiles), 1, 0
+        if splits > 1 and tiles <= wave_of(size * splits, device) and takes_any_width(problem, tile):
+            planes = cdiv(steps, cdiv(steps, splits))
+        elif last and splits == 0:
             sharing = Sharing.stream_k(tiles - last, last, steps, wave)
         elif last and splits > 1:
             sharing = Sharing.split_k(tiles - last, last, steps, splits)
@@ -42,13 +47,18 @@ class Division:
         elif min(m, n) <= _THIN:
             # Even waves, since a few programs alone cannot draw the whole bandwidth.
             wave = cdiv(tiles, cdiv(tiles, wave))
-        return cls(rows, cols, tiles_m, tiles_n, max(min(sharing.whole, wave), sharing.programs), sharing, tail_pieces)
+        clusters = max(min(sharing.whole, wave), sharing.programs)
+        return cls(rows, cols, tiles_m, tiles_n, clusters, planes, sharing, tail_pieces)
 
 
-def tail_tile(problem: Problem, tile: Sizes) -> Sizes:
+def wave_of(size: int, device: Device) -> int:
+    """How many clusters of that size run at once."""
+    if size <= 2:
+        return device.multiprocessors // size
+    return _WAVES_OF_132.get(size, 0) * device.multiprocessors // 132
+
+
+def tail_tile(tile: Sizes) -> Sizes:
     """One of the `tail` pieces of a tile: its rows are halved, and then its columns."""
-    block_m, block_n = tile["block_m"] // 2, tile["block_n"] * 2 // tile["tail"]
-    block_k = tile["block_k"] * (2 if block_n <= 64 else 1)
-    stages = RING_BYTES // ((block_m + next_power_of_2(block_n)) * block_k * ITEMSIZE[problem.dtype])
-    sizes = {"block_m": block_m, "block_n": block_n, "block_k": block_k, "num_stages": min(max(stages, 2), 8)}
-    return tile | sizes | {"consumers": block_m // 64, "alternate": 0, "cluster_m": 1, "cluster_n": 1, "prefetch": 0}
+    sizes = {"block_m": tile["block_m"] // 2, "block_n": tile["block_n"] * 2 // tile["tail"], "num_stages": MOST_STAGES}
+    return tile | sizes | {"consumers": 1, "alternate": 0, "cluster_m": 1, "cluster_n": 1, "prefetch": 0}

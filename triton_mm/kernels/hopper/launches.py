@@ -1,11 +1,10 @@
 """The launches of one product on the Hopper kernel: copies to align it, the main launch, and the last wave."""
 
-import dataclasses
 import hashlib
 from functools import partial
+from math import prod
 from pathlib import Path
 
-from triton.experimental.gluon.language import NVMMASharedLayout
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from triton_mm.kernels.dot_loop import operand_arguments
@@ -13,8 +12,11 @@ from triton_mm.kernels.fusion import fusion_arguments
 from triton_mm.kernels.hopper import ptx_edits
 from triton_mm.kernels.hopper.config import Config
 from triton_mm.kernels.hopper.division import Division, tail_tile
+from triton_mm.kernels.hopper.divisors import with_reciprocal
+from triton_mm.kernels.hopper.footprint import ROW_BYTES, b_block_bytes, stages_of
 from triton_mm.kernels.hopper.pipeline import hopper_matmul
-from triton_mm.kernels.plan import Call, Matrix, Plan, cdiv
+from triton_mm.kernels.hopper.ring import block_layout
+from triton_mm.kernels.plan import Call, Matrix, Plan, cdiv, round_up
 from triton_mm.kernels.repack import aligned
 from triton_mm.kernels.slices import Sharing, add_slices, partial_sums
 from triton_mm.kernels.triton_kernel import Sizes
@@ -33,38 +35,61 @@ def write(plan: Plan, tile: Sizes) -> None:
     group = -cdiv(tile["group_n"], tile["cluster_n"]) or cdiv(tile["group_m"], tile["cluster_m"])
     partial_c = partial_sums(plan, division.sharing, division.rows, division.cols)
 
-    def launch(tile: Sizes, clusters: int, sharing: Sharing, first: int) -> None:
-        config = Config.of(plan, tile, a, b)
+    def launch(tile: Sizes, clusters: int, planes: int, sharing: Sharing, first: int) -> None:
+        config = Config.of(plan, tile, a, b, several_waves=sharing.whole > clusters)
+        width, steps = tile["block_n"], cdiv(plan.problem.k, tile["block_k"])
+        cluster = tile["cluster_m"], tile["cluster_n"], planes
         cuts = (
-            (division.rows // (config.block_m * config.cluster_m)).bit_length() - 1,
-            (division.cols // (config.block_n * config.cluster_n)).bit_length() - 1,
+            (division.rows // (config.block_m * cluster[0])).bit_length() - 1,
+            (division.cols // (width * cluster[1])).bit_length() - 1,
         )
+        # Where K is contiguous one box is a whole block. It is cut to fit, since TMA is slow to fill rows with zeros.
+        box_rows = {} if a.column_major else {0: min(config.block_m, a.shape[1])}
+        box_rows |= {1: min(width, b.shape[2])} if b.column_major else {}
+        b_bytes = b_block_bytes(plan.problem, tile, b.column_major)
+        copied = ROW_BYTES * box_rows.get(0, config.block_m), ROW_BYTES * box_rows.get(1, 0) or b_bytes
         arguments = (
-            descriptor(a, config.rows, config.block_k), descriptor(b, config.block_k, config.padded_n),
+            descriptor(a, config.part_k, config.part_k),
+            descriptor(b, config.part_k, min(config.part_k, config.padded_n)),
             descriptor(plan.c, config.rows, config.chunk_n) if config.store == "tma" else None,
-            operand_arguments(plan.c), partial_c, fusion_arguments(plan), *plan.c.shape[1:], tile["prefetch"],
-            division.tiles_m, division.tiles_n, group, cdiv(plan.problem.k, config.block_k), first, *cuts,
-            *dataclasses.astuple(sharing), sharing.slices,
+            operand_arguments(plan.c.stored), partial_c, a, b, fusion_arguments(plan), *plan.c.shape[1:],
+            division.tiles_n * cluster[1], copied[0], division.tiles_m * cluster[0], copied[1], tile["prefetch"],
+            stages_of(plan.problem, tile, b.column_major), b_bytes,
+            width, steps, cdiv(steps, planes), sharing.whole // clusters, sharing.whole, sharing.shared,
+            *with_reciprocal(sharing.span), sharing.quota, sharing.slices, *_order(division, group), first, *cuts,
+            _last_start(a.shape[1], config.block_m, division), _last_start(b.shape[2], width, division),
         )  # fmt: skip
         keywords = {"CONFIG": config.for_kernel(), "EDITS": _EDITS, "OVERLAP": True, "num_warps": 4}
-        if config.small and config.consumers == 1:
+        if config.leaves_room:
             keywords["maxnreg"] = 128
-        plan.calls.append(
-            Call(
-                hopper_matmul, clusters << config.paired, arguments, keywords, cluster=1 + config.paired,
-                edit_ptx=partial(ptx_edits.edit, config), box_rows={1: config.block_n} if b.column_major else {},
-            )
-        )  # fmt: skip
+        edit = partial(ptx_edits.edit, config)
+        plan.calls.append(Call(hopper_matmul, clusters * prod(cluster), arguments, keywords, cluster, edit, box_rows))
 
-    launch(tile, division.clusters, division.sharing, 0)
-    if division.tail_pieces:
-        programs = min(division.tail_pieces, plan.device.multiprocessors)
-        launch(tail_tile(plan.problem, tile), programs, Sharing.none(division.tail_pieces), division.sharing.whole)
+    launch(tile, division.clusters, division.planes, division.sharing, 0)
+    if pieces := division.tail_pieces:
+        programs = min(pieces, plan.device.multiprocessors)
+        launch(tail_tile(tile), programs, 1, Sharing.none(pieces), division.sharing.whole)
     add_slices(plan, partial_c, division.sharing, group)
+
+
+def _last_start(size: int, block: int, division: Division) -> int:
+    """The last tile overlaps its neighbour, since TMA is slow to fill rows with zeros. Both store the same bits.
+
+    Over many waves that delay is slight, and multiplying zeros saves power. Slices would round in another way.
+    """
+    overlaps = division.sharing.whole <= 3 * division.clusters and not (division.sharing.shared or division.tail_pieces)
+    return round_up(max(size - block, 0), 8) if overlaps else 2**31 - 1
+
+
+def _order(division: Division, group: int) -> tuple[int, ...]:
+    """The fields of `schedule.Order`, up to `flip`."""
+    rows, cols = (division.tiles_n, division.tiles_m) if group < 0 else (division.tiles_m, division.tiles_n)
+    height = min(abs(group), rows)
+    last_band = (rows - 1) // height
+    divisors = rows * cols, height * cols, height, rows - last_band * height
+    return (*(each for divisor in divisors for each in with_reciprocal(divisor)), last_band, int(group < 0))
 
 
 def descriptor(matrix: Matrix, rows: int, cols: int) -> TensorDescriptor:
     block = [1, cols, rows] if matrix.column_major else [1, rows, cols]
-    row_bytes = block[2] * matrix.dtype.itemsize
-    layout = NVMMASharedLayout(min(row_bytes, 128) if row_bytes >= 32 else 0, 8 * matrix.dtype.itemsize, rank=3)
-    return TensorDescriptor(matrix, *matrix.stored.for_tma(), block, layout)
+    return TensorDescriptor(matrix, *matrix.stored.for_tma(), block, block_layout(block[2], 8 * matrix.dtype.itemsize))

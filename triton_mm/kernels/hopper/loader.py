@@ -1,85 +1,99 @@
-"""The loading warp: it runs ahead of the consumers, across tiles, as far as the ring allows."""
+"""A loading warp: it copies A or B, and runs ahead of the consumers, across tiles, as far as the ring allows.
+
+A step of a small tile takes little more than a hundred cycles. One warp could not issue both operands' copies in that.
+"""
+
+from typing import NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from triton_mm.kernels.hopper import ptx_edits
-from triton_mm.kernels.hopper.prefetch import fetch_descriptors, place, prefetch_a, prefetch_b
-from triton_mm.kernels.hopper.ring import Ring, advance
-from triton_mm.kernels.hopper.schedule import Schedule, origin, shared_tiles, slice_of, this_cluster
-from triton_mm.kernels.overlap import admit_next_kernel, await_earlier_kernels, instruction
+from triton_mm.kernels.hopper import barriers
+from triton_mm.kernels.hopper.boxes import COPY, MULTICAST, PREFETCH, Strip, fetch_step
+from triton_mm.kernels.hopper.cluster import await_cluster, cluster_shape, plane_size, rank_of, seat
+from triton_mm.kernels.hopper.ring import Memory, Ring, a_offset, advance, b_offset, locate
+from triton_mm.kernels.hopper.schedule import Order, Schedule, corner, count_jobs, find_job, position
+from triton_mm.kernels.overlap import admit_next_kernel, await_earlier_kernels
 
-_BEGIN_A, _BEGIN_B, _END = map(gl.constexpr, (ptx_edits.BEGIN_A, ptx_edits.BEGIN_B, ptx_edits.END))
+
+class Operand(NamedTuple):
+    matrices: gl.tensor  # one if it is broadcast
+    readers: gl.tensor  # programs that need the same strip
+    copied: gl.tensor  # bytes of each block
 
 
 @gluon.jit
 def load(
-    ring: Ring, schedule: Schedule, a_desc: tma.tensor_descriptor, b_desc: tma.tensor_descriptor,
-    ahead: gl.tensor, CONFIG: gl.constexpr,
+    memory: Memory, schedule: Schedule, order: Order, operand: Operand, ahead: gl.tensor,
+    WHICH: gl.constexpr, CONFIG: gl.constexpr,
 ) -> None:  # fmt: skip
-    fetch_descriptors()
-    cluster, clusters = this_cluster(CONFIG)
-    whole = gl.cdiv(gl.maximum(schedule.whole - cluster, 0), clusters)
-    first_shared, end_shared = shared_tiles(schedule, cluster)
-    items = whole + gl.maximum(end_shared - first_shared, 0)
+    """WHICH is 0 for A and 1 for B."""
+    ring, sharers = locate(memory), cluster_shape()[1 - WHICH]
+    size = schedule.width if WHICH else CONFIG.block_m
+    whole, jobs = count_jobs(schedule)
     stage, phase = 0, 1  # the first lap finds every stage drained
-    for item in range(items):
-        tile, first, end = cluster + item * clusters, 0, schedule.steps
-        if item >= whole:
-            first, end = slice_of(schedule, cluster, first_shared + item - whole)
-            tile = schedule.whole + first_shared + item - whole
-        at = origin(schedule, tile, CONFIG)
+    for job in range(jobs):
+        tile, first, end = find_job(schedule, job, whole)
+        at = position(order, tile)
+        strip = Strip(gl.minimum(at[0], operand.matrices - 1), corner(order, at, schedule.width, CONFIG)[WHICH], size)
 
-        # The programs that read the same strip of A or B take turns, step by step, to prefetch it into L2.
-        readers_a, readers_b = schedule.tiles_n * CONFIG.cluster_n, schedule.tiles_m * CONFIG.cluster_m
-        turn_a, turn_b = first + at[2] // CONFIG.block_n, first + at[1] // CONFIG.block_m
-        if item == 0:
-            for step in range(turn_a, gl.minimum(first + ahead, end), readers_a):
-                prefetch_a(a_desc, at, step, CONFIG)
-            for step in range(turn_b, gl.minimum(first + ahead, end), readers_b):
-                prefetch_b(b_desc, at, step, CONFIG)
+        # The programs that read the same strip take turns, step by step, to prefetch it into L2.
+        turn = first + at[2 - WHICH]
+        if job == 0:
+            early = turn
+            while early < gl.minimum(first + ahead, end):
+                fetch_step(PREFETCH, WHICH, strip, early, CONFIG)
+                early += operand.readers
+            await_cluster()
             await_earlier_kernels()
+        prefetching = gl.where((ahead > 0) & (operand.readers > 1), turn, -1), ahead
+        last_call = gl.where(job == jobs - 1, gl.maximum(end - 2 * ring.stages, first), -1)
+        steps = first, end, last_call
+        if sharers == 1:
+            stage, phase = _copy_steps(ring, stage, phase, operand, strip, steps, prefetching, False, WHICH, CONFIG)
+        else:
+            stage, phase = _copy_steps(ring, stage, phase, operand, strip, steps, prefetching, True, WHICH, CONFIG)
 
-        last_call = gl.where(item == items - 1, gl.maximum(end - 2 * CONFIG.stages, first), -1)
-        for step in range(first, end):
-            _fill(ring, stage, phase, a_desc, b_desc, at, step, CONFIG)
-            stage, phase = advance(ring, stage, phase)
-            if CONFIG.small and ahead > 0 and step + ahead < end:
-                if step == turn_a and readers_a > 1:
-                    prefetch_a(a_desc, at, step + ahead, CONFIG)
-                    turn_a += readers_a
-                if step == turn_b and readers_b > 1:
-                    prefetch_b(b_desc, at, step + ahead, CONFIG)
-                    turn_b += readers_b
-            if step == last_call:
-                admit_next_kernel()
-
-    if CONFIG.paired:
-        # The partner signals this program's barriers, so they must outlive its last signal.
-        for _ in range(CONFIG.stages):
-            mbarrier.wait(ring.drained.index(stage), phase)
+    if plane_size() > 1:
+        # Other programs signal this one's barriers, so they must outlive the last signal.
+        for _ in range(ring.stages):
+            barriers.wait(ring.drained + stage * barriers.BYTES, phase)
             stage, phase = advance(ring, stage, phase)
 
 
 @gluon.jit
-def _fill(
-    ring: Ring, stage: gl.tensor, phase: gl.tensor, a_desc: tma.tensor_descriptor, b_desc: tma.tensor_descriptor,
-    at: gl.tuple, step: gl.tensor, CONFIG: gl.constexpr,
-) -> None:  # fmt: skip
-    batch, row, col = at
-    k, filled = step * CONFIG.block_k, ring.filled.index(stage)
-    # A pair's programs take turns to copy the operand that they share, for both of them.
-    my_turn = (step ^ gl.program_id(0)) & 1 == 0
-    mbarrier.wait(ring.drained.index(stage), phase)
-    mbarrier.expect(filled, CONFIG.stage_bytes)
-    instruction(_BEGIN_A)
-    for strip in gl.static_range(CONFIG.strips):
-        source = place(a_desc, batch, row + strip * CONFIG.rows, k, CONFIG.a_transposed)
-        target = ring.a.index(stage * CONFIG.strips + strip)
-        tma.async_copy_global_to_shared(a_desc, source, filled, target, pred=my_turn | (CONFIG.cluster_n == 1))
-    instruction(_END)
-    instruction(_BEGIN_B)
-    source = place(b_desc, batch, k, col, CONFIG.b_transposed)
-    tma.async_copy_global_to_shared(b_desc, source, filled, ring.b.index(stage), pred=my_turn | (CONFIG.cluster_m == 1))
-    instruction(_END)
+def _copy_steps(
+    ring: Ring, stage: gl.tensor, phase: gl.tensor, operand: Operand, strip: Strip, steps: gl.tuple,
+    prefetching: gl.tuple, SHARED: gl.constexpr, WHICH: gl.constexpr, CONFIG: gl.constexpr,
+) -> gl.tuple:  # fmt: skip
+    first, end, last_call = steps
+    turn, ahead = prefetching
+    sharers, own, ranks = cluster_shape()[1 - WHICH], seat()[1 - WHICH], _ranks_of_sharers(WHICH)
+    block_bytes = ring.b_bytes if WHICH else CONFIG.block_m * 128
+    for step in range(first, end):
+        filled = ring.filled + stage * barriers.BYTES
+        target = ring.start + (b_offset(ring, stage, CONFIG) if WHICH else a_offset(stage, CONFIG))
+        barriers.wait(ring.drained + stage * barriers.BYTES, phase)
+        barriers.expect(filled, CONFIG.parts * operand.copied)
+        if not SHARED:
+            fetch_step(COPY, WHICH, strip, step, CONFIG, target, block_bytes, filled)
+        elif step & (sharers - 1) == own:  # the sharers take turns to copy for all
+            fetch_step(MULTICAST, WHICH, strip, step, CONFIG, target, block_bytes, filled, ranks)
+        stage, phase = advance(ring, stage, phase)
+        if CONFIG.leaves_room and step == turn and step + ahead < end:
+            fetch_step(PREFETCH, WHICH, strip, step + ahead, CONFIG)
+            turn += operand.readers
+        if step == last_call:
+            admit_next_kernel()
+    return stage, phase
+
+
+@gluon.jit
+def _ranks_of_sharers(WHICH: gl.constexpr) -> gl.tensor:
+    """A bit for each program that needs the same blocks: those along N for A, and those along M for B."""
+    shape, own = cluster_shape(), seat()
+    if WHICH:
+        ranks = ((1 << shape[0]) - 1) << rank_of(0, own[1], own[2])
+    else:  # four along N leave room for only one along M
+        ranks = gl.where(shape[1] == 4, 0b1111, 1 | 1 << shape[0]) << rank_of(own[0], 0, own[2])
+    return ranks

@@ -2,34 +2,42 @@
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier, mma_v2, warpgroup_mma, warpgroup_mma_wait
+from triton.experimental.gluon.language.nvidia.hopper import mma_v2, warpgroup_mma, warpgroup_mma_wait
 
+from triton_mm.kernels.hopper import barriers, ptx_edits
 from triton_mm.kernels.hopper.output import split_columns
-from triton_mm.kernels.hopper.ring import Ring, advance, as_matrix
+from triton_mm.kernels.hopper.ring import Ring, a_offset, advance, as_matrix, b_offset, block_at, release
+from triton_mm.kernels.ptx import instruction
+
+_MOVE_B, _EACH_WIDTH, _END = map(gl.constexpr, (ptx_edits.MOVE_B, ptx_edits.EACH_WIDTH, ptx_edits.END))
 
 
 @gluon.jit
-def empty_sum(ring: Ring, CONFIG: gl.constexpr) -> gl.tensor:
-    if ring.a.dtype == gl.float64:
+def empty_sum(CONFIG: gl.constexpr) -> gl.tensor:
+    DTYPE: gl.constexpr = gl.dtype(CONFIG.a_dtype)
+    if gl.float64 == DTYPE:
         acc = gl.zeros([CONFIG.rows, CONFIG.block_n], gl.float64, gl.NVMMADistributedLayout([2, 0], [4, 1], [16, 8]))
     else:
-        WIDTH: gl.constexpr = min(
-            CONFIG.padded_n, 128 if ring.a.dtype == gl.int8 else 256
-        )  # the most that Triton emits
-        DEPTH: gl.constexpr = 256 // ring.a.dtype.primitive_bitwidth
-        LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, WIDTH, DEPTH])
-        acc = gl.zeros([CONFIG.rows, CONFIG.padded_n], gl.int32 if ring.a.dtype == gl.int8 else gl.float32, LAYOUT)
+        WIDTH: gl.constexpr = min(CONFIG.padded_n, 128 if gl.int8 == DTYPE else 256)  # the most that Triton emits
+        LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, WIDTH, CONFIG.part_k // 4])
+        acc = gl.zeros([CONFIG.rows, CONFIG.padded_n], gl.int32 if gl.int8 == DTYPE else gl.float32, LAYOUT)
     return acc
 
 
 @gluon.jit
 def multiply_steps(
-    ring: Ring, acc: gl.tensor, stage: gl.tensor, phase: gl.tensor, first: gl.tensor, end: gl.tensor,
+    ring: Ring, acc: gl.tensor, stage: gl.tensor, phase: gl.tensor, first: gl.tensor, end: gl.tensor, width: gl.tensor,
     STRIP: gl.constexpr, CONFIG: gl.constexpr,
 ) -> gl.tuple:  # fmt: skip
+    if CONFIG.any_width:
+        end = gl.maximum(end, first + 1)  # it is already: this keeps the loop in one piece, for the edit to repeat
+        instruction(_EACH_WIDTH, (width,))
     for step in range(first, end):
         acc, stage, phase = start_step(ring, acc, stage, phase, step, STRIP, CONFIG)
-    return finish_steps(ring, acc, stage, CONFIG), stage, phase
+    acc = finish_steps(ring, acc, stage, CONFIG)
+    if CONFIG.any_width:
+        instruction(_END)
+    return acc, stage, phase
 
 
 @gluon.jit
@@ -37,19 +45,23 @@ def start_step(
     ring: Ring, acc: gl.tensor, stage: gl.tensor, phase: gl.tensor, step: gl.tensor,
     STRIP: gl.constexpr, CONFIG: gl.constexpr,
 ) -> gl.tuple:  # fmt: skip
-    a = as_matrix(ring.a.index(stage * CONFIG.strips + STRIP), CONFIG.a_transposed)
-    b = as_matrix(ring.b.index(stage), CONFIG.b_transposed)
-    mbarrier.wait(ring.filled.index(stage), phase)
+    barriers.wait(ring.filled + stage * barriers.BYTES, phase)
+    for part in gl.static_range(CONFIG.parts):
+        a, b = _operands(ring, stage, part, STRIP, CONFIG)
+        if CONFIG.asynchronous:
+            acc = warpgroup_mma(a, b, acc, use_acc=True if part else step > 0, is_async=True)
+        elif a.dtype == gl.float64:
+            # wgmma has no float64. The older instruction takes its operands from registers.
+            acc = mma_v2(_fragments(a, 0, acc, CONFIG), _fragments(b, 1, acc, CONFIG), acc)
+        else:
+            acc = _fp8_step(ring, stage, a, b, acc, CONFIG)
     if CONFIG.asynchronous:
-        # This step's wgmma stays in flight. Waiting for the one before it frees the stage before.
-        acc = warpgroup_mma_wait(1, deps=[warpgroup_mma(a, b, acc, use_acc=step > 0, is_async=True)])
-        mbarrier.arrive(ring.drained.index(_before(ring, stage)), pred=step > 0)
-    elif a.dtype == gl.float64:
-        # wgmma has no float64. The older instruction takes its operands from registers.
-        acc = mma_v2(_fragments(a, 0, acc, CONFIG), _fragments(b, 1, acc, CONFIG), acc)
-        mbarrier.arrive(ring.drained.index(stage))
-    else:
-        acc = _fp8_step(a, b, acc, ring.drained.index(stage), CONFIG)
+        # This step's wgmmas stay in flight. Waiting for those before them frees the stage before.
+        acc = warpgroup_mma_wait(CONFIG.parts, deps=[acc])
+        release(ring, _before(ring, stage), step > 0)
+    elif acc.dtype == gl.float64:
+        instruction("bar.sync $1, 128;", (barriers.OF_A_CONSUMER + STRIP,))  # these warps are not in step
+        release(ring, stage, True)
     stage, phase = advance(ring, stage, phase)
     return acc, stage, phase
 
@@ -58,8 +70,20 @@ def start_step(
 def finish_steps(ring: Ring, acc: gl.tensor, stage: gl.tensor, CONFIG: gl.constexpr) -> gl.tensor:
     if CONFIG.asynchronous:
         acc = warpgroup_mma_wait(0, deps=[acc])
-        mbarrier.arrive(ring.drained.index(_before(ring, stage)))
+        release(ring, _before(ring, stage), True)
     return acc
+
+
+@gluon.jit
+def _operands(ring: Ring, stage: gl.tensor, PART: gl.constexpr, STRIP: gl.constexpr, CONFIG: gl.constexpr) -> gl.tuple:
+    offset = a_offset(stage, CONFIG) + (PART * CONFIG.block_m + STRIP * CONFIG.rows) * 128
+    a = block_at(ring, offset, gl.dtype(CONFIG.a_dtype), CONFIG.rows, CONFIG.part_k, CONFIG.a_transposed)
+    offset = b_offset(ring, stage, CONFIG) + PART * ring.b_bytes
+    if CONFIG.narrowed:  # Gluon can put a block only at a multiple of its padded size
+        instruction(_MOVE_B, (offset >> 4,))
+        offset = 0
+    b = block_at(ring, offset, gl.dtype(CONFIG.b_dtype), CONFIG.part_k, CONFIG.padded_n, CONFIG.b_transposed)
+    return as_matrix(a, CONFIG.a_transposed), as_matrix(b, CONFIG.b_transposed)
 
 
 @gluon.jit
@@ -79,8 +103,8 @@ def _fragments(
 
 @gluon.jit
 def _fp8_step(
-    a: gl.shared_memory_descriptor, b: gl.shared_memory_descriptor, acc: gl.tensor,
-    drained: gl.shared_memory_descriptor, CONFIG: gl.constexpr,
+    ring: Ring, stage: gl.tensor, a: gl.shared_memory_descriptor, b: gl.shared_memory_descriptor, acc: gl.tensor,
+    CONFIG: gl.constexpr,
 ) -> gl.tensor:  # fmt: skip
     """fp8 tensor cores keep about 14 bits of a sum, so each step's sum moves to an ordinary float32 one."""
     if CONFIG.block_n == 256:  # there are registers for only half a step's sum
@@ -88,12 +112,12 @@ def _fp8_step(
         part = _fp8_product(a, b.slice(0, 128, dim=1), CONFIG)
         left = gl.convert_layout(left, part.type.layout) + part
         part = _fp8_product(a, b.slice(128, 128, dim=1), CONFIG)
-        mbarrier.arrive(drained)
+        release(ring, stage, True)
         joined = gl.join(left, gl.convert_layout(right, part.type.layout) + part).permute([0, 2, 1]).reshape(acc.shape)
         acc = gl.convert_layout(joined, acc.type.layout, assert_trivial=True)
     else:
         part = _fp8_product(a, b, CONFIG)
-        mbarrier.arrive(drained)
+        release(ring, stage, True)
         acc += part
     return acc
 
@@ -107,4 +131,4 @@ def _fp8_product(a: gl.shared_memory_descriptor, b: gl.shared_memory_descriptor,
 
 @gluon.jit
 def _before(ring: Ring, stage: gl.tensor) -> gl.tensor:
-    return gl.where(stage == 0, ring.b.shape[0], stage) - 1
+    return gl.where(stage == 0, ring.stages, stage) - 1

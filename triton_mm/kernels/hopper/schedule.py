@@ -1,6 +1,6 @@
-"""Which tiles, and which steps of K, fall to a program. The loading warp and the consumers each work it out alone.
+"""Which tiles, and which steps of K, fall to a program. Each of its roles works that out alone.
 
-Work is dealt to clusters. A cluster is one program, or a pair that splits each tile between them.
+Work is dealt to clusters, whose programs split each tile between them.
 """
 
 from typing import NamedTuple
@@ -8,65 +8,107 @@ from typing import NamedTuple
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from triton_mm.kernels.order import grouped_tile
+from triton_mm.kernels.hopper.cluster import cluster_shape, seat, this_cluster
+from triton_mm.kernels.hopper.divisors import divide
+from triton_mm.kernels.ptx import pinned
 
 
-class Schedule(NamedTuple):
-    tiles_m: gl.tensor
-    tiles_n: gl.tensor
+class Order(NamedTuple):
+    """`order.grouped_tile`, with what the host can work out done there. Each `per_` is a reciprocal."""
+
+    tiles: gl.tensor  # in one matrix
+    per_tiles: gl.tensor
+    band: gl.tensor  # tiles in one group of rows
+    per_band: gl.tensor
     group: gl.tensor
-    steps: gl.tensor  # of K, in a whole tile
+    per_group: gl.tensor
+    last_group: gl.tensor
+    per_last_group: gl.tensor
+    last_band: gl.tensor
+    flip: gl.tensor  # 1: the groups are of columns
     # A launch for the last wave skips the `first` tiles, and halves each of the others `cut_m` and `cut_n` times.
     first: gl.tensor
     cut_m: gl.tensor
     cut_n: gl.tensor
+    # No tile starts beyond these. One that would is moved back over its neighbour.
+    last_row: gl.tensor
+    last_col: gl.tensor
+
+
+class Schedule(NamedTuple):
+    width: gl.tensor  # of one program's tile
+    steps: gl.tensor  # of K, in a whole tile
+    depth: gl.tensor  # how many of them one plane of a cluster takes
+    waves: gl.tensor  # of whole tiles, not counting a part-filled one
     # As in `slices.Sharing`.
     whole: gl.tensor
     shared: gl.tensor
     span: gl.tensor
+    per_span: gl.tensor
     quota: gl.tensor
     slices: gl.tensor
 
 
 @gluon.jit
-def this_cluster(CONFIG: gl.constexpr) -> gl.tuple:
-    """Its number, and how many there are."""
-    return gl.program_id(0) >> CONFIG.paired, gl.num_programs(0) >> CONFIG.paired
+def count_jobs(schedule: Schedule) -> gl.tuple:
+    """How many whole tiles the cluster has, and how many jobs with its slices of shared tiles, which come last."""
+    cluster, clusters = this_cluster()
+    whole = schedule.waves + (cluster + schedule.waves * clusters < schedule.whole).to(gl.int32)
+    jobs = whole
+    if schedule.shared > 0:
+        # A quota is no longer than a span, so it reaches into two tiles at most.
+        tile, first = divide(cluster * schedule.quota, schedule.span, schedule.per_span)
+        jobs += gl.minimum(
+            gl.where(first + schedule.quota > schedule.span, 2, 1), gl.maximum(schedule.shared - tile, 0)
+        )
+    return whole, jobs
 
 
 @gluon.jit
-def own_corner(CONFIG: gl.constexpr) -> gl.tuple:
-    """Where this program's part starts in its cluster's tile."""
-    rank = gl.program_id(0) & CONFIG.paired
-    return rank * (CONFIG.cluster_m - 1) * CONFIG.block_m, rank * (CONFIG.cluster_n - 1) * CONFIG.block_n
+def find_job(schedule: Schedule, job: gl.tensor, whole: gl.tensor) -> gl.tuple:
+    """Its tile, its first step, and the step after its last."""
+    cluster, clusters = this_cluster()
+    tile, first, steps = cluster + job * clusters, seat()[2] * schedule.depth, schedule.depth
+    if job >= whole:
+        tile, first = divide(cluster * schedule.quota, schedule.span, schedule.per_span)
+        tile, first, steps = schedule.whole + tile + job - whole, first - (job - whole) * schedule.span, schedule.quota
+    return tile, gl.maximum(first, 0), gl.minimum(first + steps, schedule.steps)
 
 
 @gluon.jit
-def origin(schedule: Schedule, tile: gl.tensor, CONFIG: gl.constexpr) -> gl.tuple:
-    """The matrix, first row and first column of this program's part of a tile."""
-    uncut = schedule.first + (tile >> (schedule.cut_m + schedule.cut_n))
-    batch, pid_m, pid_n = grouped_tile(uncut, schedule.tiles_m, schedule.tiles_n, schedule.group)
-    pid_m = (pid_m << schedule.cut_m) + (tile & ((1 << schedule.cut_m) - 1))
-    pid_n = (pid_n << schedule.cut_n) + ((tile >> schedule.cut_m) & ((1 << schedule.cut_n) - 1))
-    row, col = own_corner(CONFIG)
-    return batch, pid_m * CONFIG.cluster_m * CONFIG.block_m + row, pid_n * CONFIG.cluster_n * CONFIG.block_n + col
+def position(order: Order, tile: gl.tensor) -> gl.tuple:
+    """The matrix of this program's part of a tile, and how many such parts lie above it and to its left."""
+    cut_m, cut_n = pinned(order.cut_m), pinned(order.cut_n)
+    batch, rest = divide(order.first + (tile >> (cut_m + cut_n)), order.tiles, order.per_tiles)
+    band, rest = divide(rest, order.band, order.per_band)
+    last = band == order.last_band
+    height = gl.where(last, order.last_group, order.group)
+    col, row = divide(rest, height, gl.where(last, order.per_last_group, order.per_group))
+    row += band * order.group
+    pid_m = (gl.where(order.flip != 0, col, row) << cut_m) + (tile & ((1 << cut_m) - 1))
+    pid_n = (gl.where(order.flip != 0, row, col) << cut_n) + ((tile >> cut_m) & ((1 << cut_n) - 1))
+    shape, own = cluster_shape(), seat()
+    return batch, pid_m * shape[0] + own[0], pid_n * shape[1] + own[1]
 
 
 @gluon.jit
-def shared_tiles(schedule: Schedule, cluster: gl.tensor) -> gl.tuple:
-    """The range of shared tiles in which the cluster has a slice."""
-    begin = cluster * schedule.quota
-    return begin // schedule.span, gl.minimum(gl.cdiv(begin + schedule.quota, schedule.span), schedule.shared)
+def corner(order: Order, at: gl.tuple, width: gl.tensor, CONFIG: gl.constexpr) -> gl.tuple:
+    """The first row and column at a position."""
+    return gl.minimum(at[1] * CONFIG.block_m, order.last_row), gl.minimum(at[2] * width, order.last_col)
 
 
 @gluon.jit
-def slice_of(schedule: Schedule, cluster: gl.tensor, shared_tile: gl.tensor) -> gl.tuple:
-    """The cluster's first step in that tile, and the step after its last."""
-    begin = cluster * schedule.quota - shared_tile * schedule.span
-    return gl.maximum(begin, 0), gl.minimum(begin + schedule.quota, schedule.steps)
+def origin(order: Order, tile: gl.tensor, width: gl.tensor, STRIP: gl.constexpr, CONFIG: gl.constexpr) -> gl.tuple:
+    """The matrix, first row and first column of one consumer's strip of a tile."""
+    at = position(order, tile)
+    row, col = corner(order, at, width, CONFIG)
+    return pinned(at[0]), pinned(row + STRIP * CONFIG.rows), pinned(col)
 
 
 @gluon.jit
-def slot_of(schedule: Schedule, cluster: gl.tensor, shared_tile: gl.tensor) -> gl.tensor:
-    """Where the cluster's partial sum of that tile goes."""
-    return shared_tile * schedule.slices + cluster - shared_tile * schedule.span // schedule.quota
+def slot_of(schedule: Schedule, tile: gl.tensor) -> gl.tensor:
+    """Where the cluster's partial sum of a shared tile goes."""
+    shared_tile, slot = tile - schedule.whole, 0
+    if shared_tile >= 0:
+        slot = pinned(shared_tile * schedule.slices + this_cluster()[0] - shared_tile * schedule.span // schedule.quota)
+    return slot

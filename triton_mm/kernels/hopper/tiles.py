@@ -1,151 +1,218 @@
-"""The tiles among which the Hopper kernel chooses. They are few, so that a new M seldom compiles anything."""
+"""The tiles among which the Hopper kernel chooses. There are hundreds, but they share about ten binaries."""
 
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 from triton_mm.device import Device
-from triton_mm.kernels.hopper.cost import Estimate, estimate, rows_straddle_lines, slow_epilogue
-from triton_mm.kernels.hopper.division import Division
-from triton_mm.kernels.plan import cdiv, next_power_of_2
+from triton_mm.kernels.hopper.cost import Load, rows_straddle_lines, slow_epilogue
+from triton_mm.kernels.hopper.division import wave_of
+from triton_mm.kernels.hopper.footprint import (
+    ANY_WIDTH_DTYPES,
+    POOL_BYTES,
+    SMALL_POOL_BYTES,
+    THIN_SIDE,
+    WIDTH_STEP,
+    k_contiguous,
+    leaves_room,
+    most_stages,
+    parts_of,
+    widest_of,
+)
+from triton_mm.kernels.plan import cdiv, next_power_of_2, round_up
 from triton_mm.kernels.triton_kernel import Sizes
 from triton_mm.problem import FP8_DTYPES, ITEMSIZE, Problem
 
+_ANY = 0
 
-class _Shape(NamedTuple):
+
+class _Family(NamedTuple):
+    """The tiles of one binary. Those of any width have a `block_n` of _ANY."""
+
     block_m: int
     block_n: int
-    step_bytes: int  # of K
-    stages: int
-    efficiency: float
-    cluster_m: int = 1
+    step_bytes: int = 128  # of K
+    small: bool = False  # leaves room for the next kernel to start beside it
     alternate: int = 0
+    efficiency: float = 1.0
 
 
-_SHAPES = (
-    _Shape(64, 64, 256, 6, 0.73),
-    _Shape(64, 128, 128, 4, 0.75),
-    _Shape(64, 128, 128, 8, 1.05),
-    _Shape(64, 128, 128, 8, 0.75, cluster_m=2),
-    _Shape(64, 256, 128, 5, 1.0),
-    _Shape(128, 128, 128, 6, 0.99),
-    _Shape(128, 160, 128, 4, 0.92),
-    _Shape(128, 192, 128, 4, 1.02),
-    _Shape(128, 224, 128, 4, 0.95, cluster_m=2),
-    _Shape(128, 256, 128, 4, 1.04),
-)
-_TALL = _Shape(128, 64, 128, 8, 0.9)
-_ALTERNATING = _Shape(128, 128, 128, 6, 0.99, alternate=1), _Shape(64, 256, 128, 5, 1.0, alternate=1)
-_FLOAT64_SHAPES = _Shape(256, 64, 128, 4, 1.0), _Shape(128, 64, 128, 6, 0.75), _Shape(64, 64, 128, 6, 0.6)
+_ANY_WIDTH = _Family(64, _ANY, small=True), _Family(64, _ANY), _Family(128, _ANY)
+_THIN = _Family(64, 16, 256, small=True), _Family(64, 16, 512)
+_BYTE_WIDE = _Family(64, 32, 256), _Family(64, 64, 256), _Family(64, 128), _Family(128, 128)
+_FLOAT64 = _Family(256, 64), _Family(128, 64, efficiency=0.75), _Family(64, 64, efficiency=0.6)
 
-_THIN_SIDE = 32
-_SHORTEST_THIN_SPLIT = 6000  # bytes of K: below this, a second launch costs more than it saves
-_FEWEST_STEPS = 2  # in a slice
+_FEWEST_STEPS = 3  # in a slice
+_MOST_PLANES = 4
+_WAVE_SIDE = 2048  # a wave that is about square reads the least
+_KEPT = 16
 
 
-def ranked(problem: Problem, device: Device) -> list[tuple[Sizes, Estimate]]:
+@lru_cache(maxsize=256)
+def ranked(problem: Problem, device: Device) -> tuple[tuple[Sizes, Load], ...]:
     """The best first."""
-    options = [(tile, estimate(problem, tile, efficiency, device)) for tile, efficiency in _options(problem, device)]
-    return options if _is_thin(problem) else sorted(options, key=lambda option: option[1].time_us)
+    options = [(tile, Load.of(problem, tile, rate, device)) for tile, rate in _options(problem, device)]
+    options.sort(key=lambda option: option[1].time_us())
+    # The last needs no scratch memory.
+    return (*options[:_KEPT], next(option for option in options if not option[1].sum_launch))
 
 
 def tunable(problem: Problem, device: Device) -> list[Sizes]:
     """The model's leaders, and their neighbours in the parameters that it leaves alone."""
-    changes: list[Sizes] = [{}, {"cluster_m": 2}, {"cluster_m": 1, "cluster_n": 2}, {"group_n": 4}, {"group_m": 8}]
+    orders: tuple[Sizes, ...] = {}, {"group_m": 4, "group_n": 0}, {"group_n": 4}
     tiles = [
         tile | change
-        for tile, _ in ranked(problem, device)[:8]
-        for change in (*changes, {"prefetch": 0 if tile["prefetch"] else 2 * tile["num_stages"]})
+        for tile, _ in ranked(problem, device)
+        for change in (*orders, {"prefetch": 0 if tile["prefetch"] else tile["num_stages"]})
     ]
     return list({tuple(tile.items()): tile for tile in tiles}.values())
 
 
-def _is_thin(problem: Problem) -> bool:
-    return min(problem.m, problem.n) <= _THIN_SIDE and problem.dtype != "float64"
+def plain_tile(problem: Problem, best: Sizes, given: Sizes) -> Sizes:
+    """`given`, and for the rest no cluster, no slices, and as many stages as fit. It takes its size from `best`."""
+    block_m = given.get("block_m", max(best["block_m"], 64 * given.get("consumers", 1) * (not given.get("alternate"))))
+    family = _Family(block_m, next_power_of_2(best["block_n"]), alternate=given.get("alternate", 0))
+    swap = int(problem.m <= THIN_SIDE < problem.n and given.get("block_n", family.block_n) <= THIN_SIDE)
+    tile = _tile(problem, family, swap, 1, 1) | {"group_m": 16, "group_n": 0, "prefetch": 0} | given
+    if "num_stages" not in given and min(tile["block_m"], tile["consumers"], parts_of(problem, tile)) > 0:
+        tile["num_stages"] = max(most_stages(problem, tile, k_contiguous(problem, tile), POOL_BYTES, 2), 2)
+    return tile
+
+
+def _families(problem: Problem) -> Iterator[tuple[_Family, int]]:
+    """Each with its `swap`."""
+    thinnest, long_side_down = min(problem.m, problem.n), int(problem.m < problem.n)
+    if problem.dtype == "float64":
+        yield from ((family, 0) for family in _FLOAT64)
+        return
+    if thinnest <= 16:
+        yield from ((family, long_side_down) for family in _THIN)
+    if problem.dtype in ANY_WIDTH_DTYPES:
+        yield from product(_ANY_WIDTH, (0, 1))
+    else:
+        widest = _Family(128, 192 if problem.dtype in FP8_DTYPES else 256)  # fp8's sums take twice the registers
+        yield from ((family, long_side_down * (family.block_n == THIN_SIDE)) for family in (*_BYTE_WIDE, widest))
+    if slow_epilogue(problem) and problem.dtype not in FP8_DTYPES:
+        # The square tile suits an activation, and the wide one stores through pointers.
+        yield _Family(*((128, 128) if problem.activation else (64, 256)), alternate=1), 0
 
 
 def _options(problem: Problem, device: Device) -> Iterator[tuple[Sizes, float]]:
-    if _is_thin(problem):
-        yield from _thin_options(problem, device)
-        return
-    shapes: tuple[_Shape, ...] = _FLOAT64_SHAPES
-    if problem.dtype != "float64":
-        shapes = _SHAPES + ((_TALL,) if problem.n <= _TALL.block_n else ())
-        # Of the two alternating tiles, the square one suits an activation and the wide one stores through pointers.
-        shapes += (_ALTERNATING[not problem.activation],) if slow_epilogue(problem) else ()
-    for shape in shapes:
-        if shape.block_n == 256 and shape.block_m == 128 and problem.m > 1024 and rows_straddle_lines(problem):
-            shape = shape._replace(cluster_m=2)  # such rows double the load on L2, which a pair relieves
-        too_large = shape.block_m * shape.cluster_m >= 2 * max(problem.m, 64) or shape.block_n >= 2 * max(problem.n, 64)
-        if too_large or not _suits_dtype(shape, problem.dtype):
+    for family, swap in _families(problem):
+        m, n = (problem.n, problem.m) if swap else (problem.m, problem.n)
+        if family.block_m > 64 and m <= family.block_m // 2:
             continue
-        tile = _tile(problem, shape)
-        yield tile, shape.efficiency
-        if not shape.alternate:
-            yield from ((tile | change, shape.efficiency) for change in _last_wave_options(problem, tile, device))
+        for cluster_m, cluster_n in _clusters(family, m, n):
+            if not wave_of(cluster_m * cluster_n, device):
+                continue
+            tiles_m = problem.batch * cdiv(m, family.block_m * cluster_m)
+            tile = _tile(problem, family, swap, cluster_m, cluster_n)
+            for cut in _cuts(problem, family, tile, tiles_m, cdiv(n, cluster_n), device):
+                if finished := _finish(problem, family, tile | cut, m, n, device):
+                    yield finished, family.efficiency
 
 
-def _suits_dtype(shape: _Shape, dtype: str) -> bool:
-    if dtype in FP8_DTYPES:
-        return shape.block_n <= 192  # its sums take twice the registers
-    return dtype != "int8" or shape.block_n == next_power_of_2(shape.block_n)
+def _clusters(family: _Family, m: int, n: int) -> Iterator[tuple[int, int]]:
+    """A pair shares the larger operand. The reads of the smaller one merge on their way from L2 anyway."""
+    yield 1, 1
+    if family.block_n == _ANY:
+        pairs = [(2, 1)] * (m <= n) + [(1, 2)] * (n <= m)
+        for cluster_m, cluster_n in (*pairs, (4, 1), (2, 2), (1, 4)):
+            if m > family.block_m * cluster_m * 5 // 8 and n >= THIN_SIDE * cluster_n:
+                yield cluster_m, cluster_n
 
 
-def _last_wave_options(problem: Problem, tile: Sizes, device: Device) -> Iterator[Sizes]:
-    division = Division.of(problem, tile, device)
-    tiles, wave = division.sharing.whole, device.multiprocessors // tile["cluster_m"]
-    last, steps = tiles % wave, cdiv(problem.k, tile["block_k"])
-    if not last:
+def _cuts(problem: Problem, family: _Family, tile: Sizes, tiles_m: int, n: int, device: Device) -> Iterator[Sizes]:
+    """Widths, and ways to deal with the last wave. `n` is what one program of a cluster covers in a row of tiles."""
+    size, steps = tile["cluster_m"] * tile["cluster_n"], cdiv(problem.k, tile["block_k"])
+    wave, most_splits = wave_of(size, device), steps // _FEWEST_STEPS
+    widths = {family.block_n}
+    if family.block_n == _ANY:
+        widest = widest_of(family.small, tile["consumers"])
+        fewest_waves = cdiv(tiles_m * cdiv(n, widest), wave)
+        if fewest_waves > 1 and (size == 4 or (family.small and min(problem.m, problem.n) > 64)):
+            return
+        widths = {256, 192} if fewest_waves > 1 and family.block_m == 128 else set()
+        for waves in range(fewest_waves, fewest_waves + (1 if size == 4 else 2)):
+            widths |= _widths(n, wave * waves // tiles_m, widest)
+        for planes in range(2, min(most_splits, _MOST_PLANES) + 1):
+            across = wave_of(size * planes, device) // tiles_m
+            yield from ({"block_n": width, "splits": planes} for width in _widths(n, across, widest))
+        if size == 2 and family.block_m == 128 and not rows_straddle_lines(problem):
+            widths.discard(256)  # it reads so little that a pair gains nothing
+    yield from ({"block_n": width} for width in widths)
+
+    if family.alternate or size > 2 or (family.block_n == _ANY and (tile["swap"] or min(problem.m, problem.n) <= 16)):
         return
-    for programs in (wave, wave // 2):
-        if (splits := min(programs // last, steps // _FEWEST_STEPS)) > 1:
-            yield {"splits": splits}
-    if problem.dtype == "float64":
-        # Stream-K's programs are at different depths, so they share nothing in L2. Only float64 can afford that.
-        yield {"splits": 0}
-    elif tiles > wave and (tile["block_m"], tile["block_n"]) == (128, 256) and 2 * last <= wave:
-        yield {"tail": 4 if 4 * last <= wave else 2}
+    for width in {min(round_up(n, 16), each) for each in (32, 64, 128, 256)} if family.block_n == _ANY else widths:
+        tiles = tiles_m * cdiv(n, width)
+        last = tiles % wave
+        if not last or (family.block_n == _ANY and width > widest):
+            continue
+        for splits in {min(programs // last, most_splits) for programs in (wave, wave // 2)}:
+            if splits > (_MOST_PLANES if family.block_n == _ANY else 1) and (tiles < wave or family.block_n != _ANY):
+                yield {"block_n": width, "splits": splits}
+        if problem.dtype == "float64":
+            # Stream-K's programs are at different depths, so they share nothing in L2. Only float64 can afford that.
+            yield {"block_n": width, "splits": 0}
+        elif tiles > wave and (family.block_m, width) == (128, 256) and 2 * last <= wave and width in widths:
+            yield {"block_n": width, "tail": 4 if 4 * last <= wave else 2}
 
 
-def _thin_options(problem: Problem, device: Device) -> Iterator[tuple[Sizes, float]]:
-    """The long side goes on wgmma's 64 rows. Half the multiprocessors are enough to draw all the bandwidth."""
-    half, depth_bytes = device.multiprocessors // 2, problem.k * ITEMSIZE[problem.dtype]
-    tiles = problem.batch * cdiv(max(problem.m, problem.n), 64)
-    splits = 1
-    if 3 * tiles < 2 * half and depth_bytes >= _SHORTEST_THIN_SPLIT:
-        splits = half // tiles if half // tiles * tiles >= 0.85 * half else 2 * half // tiles
-    if min(problem.m, problem.n) > 16:
-        shape = _Shape(64, 32, 512, 4, 0.5)
-    elif half < tiles <= 4 * half or splits > 1:
-        shape = _Shape(64, 16, 256, 5, 0.2)  # small enough for the next kernel to start beside it
-    else:
-        shape = _Shape(64, 16, 512, 5, 0.25)
-    tile = _tile(problem, shape) | {"swap": int(problem.m < problem.n)}
-    splits = min(splits, cdiv(problem.k, tile["block_k"]) // _FEWEST_STEPS)
-    for each in dict.fromkeys((max(splits, 1), 1)):
-        yield tile | {"splits": each}, shape.efficiency
+def _widths(n: int, across: int, widest: int) -> set[int]:
+    """The narrowest of which that many cover `n`, and the next that are quicker to store."""
+    if not across:
+        return set()
+    narrowest = max(cdiv(n, across), min(n, THIN_SIDE))
+    steps = (WIDTH_STEP,) if narrowest < THIN_SIDE else (WIDTH_STEP, 32, 64)
+    return {width for step in steps if (width := round_up(narrowest, step)) <= widest}
 
 
-def _tile(problem: Problem, shape: _Shape) -> Sizes:
-    itemsize = ITEMSIZE[problem.dtype]
-    block_k = min(shape.step_bytes // itemsize, 128 if problem.dtype in FP8_DTYPES else 256)
-    stages = min(shape.stages * shape.step_bytes // (block_k * itemsize), 12)
-    # Prefetching pays while the operands are so small that latency, not bandwidth, is the limit.
-    operand_bytes = problem.batch * (problem.m + problem.n) * problem.k * itemsize
-    small = operand_bytes < (14e6 if min(problem.m, problem.n) > 64 else 9e6)
+def _tile(problem: Problem, family: _Family, swap: int, cluster_m: int, cluster_n: int) -> Sizes:
+    block_k = min(family.step_bytes // ITEMSIZE[problem.dtype], 128 if problem.dtype in FP8_DTYPES else 256)
     return {
-        "block_m": shape.block_m,
-        "block_n": shape.block_n,
+        "block_m": family.block_m,
+        "block_n": family.block_n,
         "block_k": block_k,
-        "num_stages": stages,
-        "consumers": 2 if shape.alternate else min(shape.block_m // 64, 2),
-        "alternate": shape.alternate,
-        "cluster_m": shape.cluster_m,
-        "cluster_n": 1,
-        "swap": 0,
+        "num_stages": 0,
+        "consumers": 2 if family.alternate or family.block_m == 256 else max(family.block_m // 64, 1),
+        "alternate": family.alternate,
+        "cluster_m": cluster_m,
+        "cluster_n": cluster_n,
+        "swap": swap,
         "splits": 1,
         "tail": 1,
-        "group_m": 8 if shape.block_m == 256 else 16,
-        # Neighbouring tiles share the cache lines at the ends of misaligned rows, so they should be stored together.
-        "group_n": 4 if problem.pitches[2] % 16 and not shape.alternate else 0,
-        "prefetch": 2 * stages if small else 0,
     }
+
+
+def _finish(problem: Problem, family: _Family, tile: Sizes, m: int, n: int, device: Device) -> Sizes | None:
+    """The tile with the parameters that follow from the rest, or None where they leave it too few stages."""
+    along_k = k_contiguous(problem, tile)
+    stages = most_stages(problem, tile, along_k, SMALL_POOL_BYTES if family.small else POOL_BYTES, 2 - family.alternate)
+    tile["num_stages"] = stages
+    if stages < 3 or leaves_room(problem, tile, along_k) != family.small:
+        return None
+
+    # Prefetching pays while the operands are so small that latency, not bandwidth, is the limit.
+    megabytes = problem.batch * (m + n) * problem.k * ITEMSIZE[problem.dtype] / 1e6
+    pays = megabytes < (25 if min(m, n) > 64 else 10 if family.small else 5)
+    return tile | _order(problem, tile, m, n, device) | {"prefetch": pays * stages * (2 if megabytes < 10 else 1)}
+
+
+def _order(problem: Problem, tile: Sizes, m: int, n: int, device: Device) -> Sizes:
+    cluster_m, cluster_n = tile["cluster_m"], tile["cluster_n"]
+    tiles_m, tiles_n = cdiv(m, tile["block_m"] * cluster_m), cdiv(n, tile["block_n"] * cluster_n)
+    size = cluster_m * cluster_n * (tile["splits"] if 1 < tile["splits"] <= _MOST_PLANES else 1)
+    down, group = tiles_m <= tiles_n, min(tiles_m, tiles_n)
+    if problem.batch * tiles_m * tiles_n > wave_of(size, device):
+        if problem.pitches[2] % 16 and not tile["alternate"]:
+            # Neighbouring tiles share the cache lines at the ends of misaligned rows, so store them together.
+            down, group = bool(tile["swap"]), cdiv(4, cluster_m if tile["swap"] else cluster_n)
+        elif min(m, n) > _WAVE_SIDE:
+            down, group = True, _WAVE_SIDE // tile["block_m"] // cluster_m
+    elif size > 1:  # the card deals clusters to its groups in turn, but lone programs in runs
+        down, group = not down, max(tiles_m, tiles_n)
+    elif group > 6:
+        group = 4
+    return {"group_m": group * cluster_m, "group_n": 0} if down else {"group_m": 1, "group_n": group * cluster_n}
