@@ -101,9 +101,21 @@ def squares() -> str:
     return table(headings, [["ours", *(f"{result.speedup:.2f}" for result in results)]])
 
 
+def host_times() -> str:
+    rows = [
+        [
+            shape(Problem(**each["problem"])),
+            str(each["launches"]),
+            *(f"{each['host_us'][kernel]:.1f}" for kernel in ("auto", "torch")),
+        ]
+        for each in step("host-time")
+    ]
+    return table(["M×N×K", "launches", "ours", "`torch.matmul`"], rows)
+
+
 def pages() -> dict[Path, str]:
     tables = {
-        "headline": means({"40 workloads": "bfloat16", "34 other shapes": "other-shapes"}),
+        "headline": means({"40 workloads": "bfloat16", "other shapes": "other-shapes"}),
         "means": means(
             {"bfloat16": "bfloat16", "float16": "float16", "no overlap": "no-overlap", "other shapes": "other-shapes"}
         ),
@@ -111,6 +123,7 @@ def pages() -> dict[Path, str]:
         "misaligned": every_workload(aligned=False),
         "dtypes": by_kernel("dtypes", "product", {"ours": "auto"}),
         "inductor": by_kernel("inductor", "workload", {"max-autotune": "inductor", "ours": "auto"}),
+        "host": host_times(),
         "sizes": squares(),
         "others": by_kernel("other-shapes", "shape", {"ours": "auto"}),
     }
