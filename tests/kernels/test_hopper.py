@@ -67,6 +67,9 @@ MODES = {
     "narrow slices": (Problem(100, 200, 9000, "bfloat16", "nt"), f"{SMALL}:64x40x64:splits=12"),
     "rows beyond the matrix": (Problem(130, 136, 1096, "bfloat16", "tn"), f"{WIDE}:128x72x64:cluster_m=4"),
     "no room to stage C": (Problem(200, 800, 520, "bfloat16"), f"{WIDE}:384x64x128:consumers=3:num_stages=2:swap=1"),
+    "slices of the last wave": (Problem(2300, 2000, 1000, "bfloat16", "nt"), f"{WIDE}:splits=5"),
+    "float64 pair": (Problem(700, 300, 200, "float64"), f"{WIDE}:256x64x16:cluster_n=2"),
+    "float64 alternating": (Problem(3000, 1001, 100, "float64"), f"{WIDE}:128x64x16:alternate=1"),
     "no K": (Problem(300, 200, 0, "bfloat16", bias=True), WIDE),
 }
 

@@ -9,8 +9,7 @@ from triton.experimental.gluon import language as gl
 from triton_mm.kernels.ptx import instruction
 
 BYTES = gl.constexpr(8)
-# Numbers for the hardware's own barriers, above those that Triton takes.
-OF_ALL_CONSUMERS, OF_A_CONSUMER = gl.constexpr(8), gl.constexpr(9)
+OF_ALL_CONSUMERS = gl.constexpr(8)  # one of the hardware's own barriers, above those that Triton takes
 
 _INITIALISE_EIGHT = gl.constexpr(
     "{ .reg .pred elected; elect.sync _|elected, 0xffffffff;"

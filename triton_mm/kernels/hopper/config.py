@@ -40,6 +40,7 @@ class Config:
     leaves_room: bool
     pool_bytes: int
     ring_bytes: int  # the rest of the pool stages C
+    wgmma: bool  # float64 has only the older instruction
     asynchronous: bool  # whether the sum stays in the tensor cores from step to step
     activation: str | None
     store: str  # "tma"; "staged": pointers, by way of shared memory; "direct": pointers, from the accumulator
@@ -82,6 +83,7 @@ class Config:
             leaves_room=small,
             pool_bytes=pool,
             ring_bytes=pool - round_up(buffers * staging, rows * ROW_BYTES),
+            wgmma=problem.dtype != "float64",
             asynchronous=footprint.is_asynchronous(problem),
             activation=problem.activation,
             store="direct" if direct else "tma" if c.takes_tma_stores else "staged",

@@ -18,7 +18,7 @@ from triton_mm.kernels.overlap import await_earlier_kernels
 def consume(
     memory: Memory, schedule: Schedule, order: Order, output: Output, WHO: gl.constexpr, CONFIG: gl.constexpr
 ) -> None:
-    ring = locate(memory)
+    ring = locate(memory, CONFIG)
     if CONFIG.alternate:
         _alternate(ring, schedule, order, output, WHO, CONFIG)
     else:

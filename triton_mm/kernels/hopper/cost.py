@@ -1,7 +1,7 @@
 """A small model of the Hopper kernel's time, by which its tile is chosen.
 
 Six things can limit the loop over K, and a few microseconds come before and after it. The constants were fitted on an
-H100, to races of about 30 tiles on each of 370 shapes. So they describe a choice well, and the card only roughly.
+H100, to races of about 30 tiles on each of 450 shapes. So they describe a choice well, and the card only roughly.
 """
 
 from dataclasses import dataclass
@@ -15,47 +15,47 @@ from triton_mm.problem import ITEMSIZE, Problem
 
 # Rates, for each microsecond.
 _FLOPS = {1: 16.4e6, 2: 8.2e6, 4: 4.1e6, 8: 0.6e6}  # of one multiprocessor, by the operands' size
-_SHARED_BYTES = 0.239e6
-_GROUP_BYTES = 0.892e6
-_L2_BYTES = 16.9e6
-_MEMORY_BYTES = 3.25e6
-_PARTIAL_SUM_BYTES = 1.26e6
+_SHARED_BYTES = 0.232e6
+_GROUP_BYTES = 0.833e6
+_L2_BYTES = 16.2e6
+_MEMORY_BYTES = 3.19e6
+_PARTIAL_SUM_BYTES = 1.31e6
 
 # Factors, and shares of a time that are added to it.
-_WHEN_FULL = 0.24  # the clock sinks as more multiprocessors work
-_STRADDLING = 0.66  # rows that touch two cache lines
-_SHARING_THE_SMALLER = 0.33  # whose reads the many programs that want them merge anyway
-_FOURS = 0.87  # four programs that share their copies keep in step
-_FILLING = 0.23  # of a byte that TMA writes to shared memory, beside one that wgmma reads
+_WHEN_FULL = 0.28  # the clock sinks as more multiprocessors work
+_STRADDLING = 0.63  # rows that touch two cache lines
+_SHARING_THE_SMALLER = 0.19  # whose reads the many programs that want them merge anyway
+_FOURS = 0.85  # four programs that share their copies keep in step
+_FILLING = 0.26  # of a byte that TMA writes to shared memory, beside one that wgmma reads
 _DOUBLED = 0.028  # small programs may double up while multiprocessors idle
-_CROWDED = 0.075  # and clusters of them more so
-_UNEVEN = 0.25  # two neighbours draw less from memory than two that are apart
-_UNEVEN_SMALL = 0.082  # the same, for the whole loop of a small program
-_SMALL_RING = 0.48  # on the latency of a small program that does not prefetch
-_OVERLAP = 3.63  # the higher, the better two limits that are close to each other overlap
+_CROWDED = 0.06  # and clusters of them more so
+_UNEVEN = 0.19  # two neighbours draw less from memory than two that are apart
+_UNEVEN_SMALL = 0.064  # the same, for the whole loop of a small program
+_SMALL_RING = 0.3  # on the latency of a small program that does not prefetch
+_OVERLAP = 3.94  # the higher, the better two limits that are close to each other overlap
 
 # Microseconds.
-_START = 2.0
-_SAVED_ON_IDLE = 0.54  # when the next kernel can start on idle multiprocessors
-_SAVED_BESIDE = 0.69  # when it can start beside this one
-_SAVED_THIN = 0.19  # by storing straight from registers
-_NONE_IDLE = 0.44  # the next kernel has to wait for the slowest multiprocessor
-_CLUSTER = 0.15
-_STEP = 0.084  # to issue one step's copies
-_OUTSIDE = 0.29  # more, for a box that is wider than its matrix
-_LAP = 0.55  # the least for one lap of the ring, from memory
-_MEETING = 0.22  # of a cluster's planes
-_ROUND = 0.39  # of reading another plane's sums
-_SUM_LAUNCH = 0.75
-_SLICE = 0.055
-_TAIL_LAUNCH = 5.89
-_NEXT_TILE = 0.39
-_EDGE = 0.18  # a chunk that TMA cannot store
+_START = 2.2
+_SAVED_ON_IDLE = 0.67  # when the next kernel can start on idle multiprocessors
+_SAVED_BESIDE = 0.83  # when it can start beside this one
+_SAVED_THIN = 0.26  # by storing straight from registers
+_NONE_IDLE = 0.51  # the next kernel has to wait for the slowest multiprocessor
+_CLUSTER = 0.21
+_STEP = 0.086  # to issue one step's copies
+_OUTSIDE = 0.29  # more, for a box that reaches beyond its matrix
+_LAP = 0.65  # the least for one lap of the ring, from memory
+_MEETING = 0.13  # of a cluster's planes
+_ROUND = 0.42  # of reading another plane's sums
+_SUM_LAUNCH = 0.83
+_SLICE = 0.045
+_TAIL_LAUNCH = 6.54
+_NEXT_TILE = 0.29
+_EDGE = 0.13  # a chunk that TMA cannot store
 # And for a 128×256 tile.
-_LAST_STORE = 1.55
-_STORE = 1.73
-_OFFER = 2.95  # writing sums for the other planes
-_SLOW_EPILOGUE = 0.85  # with stores through pointers, and four times that with an activation
+_LAST_STORE = 1.11
+_STORE = 1.69
+_OFFER = 2.34  # writing sums for the other planes
+_SLOW_EPILOGUE = 0.77  # with stores through pointers, and four times that with an activation
 
 _TAIL_PIECES = 1.25  # are that much slower than their share of a tile
 _GROUPS = 8  # the multiprocessors form groups, and each has one way to L2
@@ -71,7 +71,7 @@ class Load:
     busy: float  # the share of the card that works
     shared_bytes: float  # that wgmma reads
     program_bytes: float
-    outside: float  # the share of the steps in which this program copies a box that is wider than its matrix
+    outside: float  # how much of each step's boxes lies beyond the matrix
     group_bytes: float  # different bytes that one group reads
     l2_bytes: float
     memory_bytes: float
@@ -119,6 +119,8 @@ class Load:
         # A box is cut to fit a narrow operand only where K is contiguous.
         a_along_k = k_contiguous(problem, tile | {"swap": 1 - tile["swap"]})
         outside = max((m < 64 and not a_along_k) / cluster_n, (n < loaded_n and not along_k) / cluster_m)
+        if sharing.shared:  # then the last tile does not overlap its neighbour
+            outside += max(-m % block_m * (m > block_m), -n % block_n * (n > block_n)) / 256
         late = whole_waves > 1 and problem.pitches[2] % 16 == 0 and stores_late(problem, tile)
         epilogue = slow_epilogue(problem) * (1 if problem.activation in (None, "relu") else 4)
         return cls(

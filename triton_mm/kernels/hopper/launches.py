@@ -48,6 +48,7 @@ def write(plan: Plan, tile: Sizes) -> None:
         box_rows |= {1: min(width, b.shape[2])} if b.column_major else {}
         b_bytes = b_block_bytes(plan.problem, tile, b.column_major)
         copied = ROW_BYTES * box_rows.get(0, config.block_m), ROW_BYTES * box_rows.get(1, 0) or b_bytes
+        abreast = 1 if sharing.span % sharing.quota else max(sharing.shared, 1)  # stream-K has no common slices
         arguments = (
             descriptor(a, config.part_k, config.part_k),
             descriptor(b, config.part_k, min(config.part_k, config.padded_n)),
@@ -56,7 +57,8 @@ def write(plan: Plan, tile: Sizes) -> None:
             division.tiles_n * cluster[1], copied[0], division.tiles_m * cluster[0], copied[1], tile["prefetch"],
             stages_of(plan.problem, tile, b.column_major), b_bytes,
             width, steps, cdiv(steps, planes), sharing.whole // clusters, sharing.whole, sharing.shared,
-            *with_reciprocal(sharing.span), sharing.quota, sharing.slices, *_order(division, group), first, *cuts,
+            *with_reciprocal(sharing.span), sharing.quota, sharing.slices, *with_reciprocal(abreast),
+            *_order(division, group), first, *cuts,
             _last_start(a.shape[1], config.block_m, division), _last_start(b.shape[2], width, division),
         )  # fmt: skip
         keywords = {"CONFIG": config.for_kernel(), "EDITS": _EDITS, "OVERLAP": True, "num_warps": 4}

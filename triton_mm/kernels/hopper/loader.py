@@ -28,7 +28,7 @@ def load(
     WHICH: gl.constexpr, CONFIG: gl.constexpr,
 ) -> None:  # fmt: skip
     """WHICH is 0 for A and 1 for B."""
-    ring, sharers = locate(memory), cluster_shape()[1 - WHICH]
+    ring, sharers = locate(memory, CONFIG), cluster_shape()[1 - WHICH]
     size = schedule.width if WHICH else CONFIG.block_m
     whole, jobs = count_jobs(schedule)
     stage, phase = 0, 1  # the first lap finds every stage drained

@@ -60,7 +60,7 @@ def start_step(
         acc = warpgroup_mma_wait(CONFIG.parts, deps=[acc])
         release(ring, _before(ring, stage), step > 0)
     elif acc.dtype == gl.float64:
-        instruction("bar.sync $1, 128;", (barriers.OF_A_CONSUMER + STRIP,))  # these warps are not in step
+        instruction("bar.warp.sync 0xffffffff;")
         release(ring, stage, True)
     stage, phase = advance(ring, stage, phase)
     return acc, stage, phase

@@ -27,6 +27,7 @@ def hopper_matmul(
     ahead: gl.tensor, stages: gl.tensor, b_bytes: gl.tensor,
     width: gl.tensor, steps: gl.tensor, depth: gl.tensor, waves: gl.tensor, whole: gl.tensor, shared: gl.tensor,
     span: gl.tensor, per_span: gl.tensor, quota: gl.tensor, slices: gl.tensor,
+    abreast: gl.tensor, per_abreast: gl.tensor,
     tiles: gl.tensor, per_tiles: gl.tensor, band: gl.tensor, per_band: gl.tensor,
     group: gl.tensor, per_group: gl.tensor, last_group: gl.tensor, per_last_group: gl.tensor,
     last_band: gl.tensor, flip: gl.tensor, first: gl.tensor, cut_m: gl.tensor, cut_n: gl.tensor,
@@ -41,7 +42,7 @@ def hopper_matmul(
         touch_rows(a_ptr, a_desc)
         touch_rows(b_ptr, b_desc)
     memory = allocate(warp, stages, b_bytes, CONFIG)
-    schedule = Schedule(width, steps, depth, waves, whole, shared, span, per_span, quota, slices)
+    schedule = Schedule(width, steps, depth, waves, whole, shared, span, per_span, quota, slices, abreast, per_abreast)
     order = Order(
         tiles, per_tiles, band, per_band, group, per_group, last_group, per_last_group, last_band, flip,
         first, cut_m, cut_n, last_row, last_col,

@@ -36,9 +36,8 @@ class Ring(NamedTuple):
     filled: gl.tensor  # a barrier for each stage: its copies have landed
     drained: gl.tensor  # and another: the consumers of every program that shares its copies are done with it
     meetings: gl.tensor  # two more, at which consumers wait for each other
-    # The first thread of a consumer's nth warp tells the plane's nth program that a stage is drained.
-    signals: gl.tensor
-    signalled: gl.tensor
+    signals: gl.tensor  # whether this thread tells one of the plane's programs that a stage is drained
+    signalled: gl.tensor  # that program's `drained`
 
 
 @gluon.jit
@@ -47,8 +46,9 @@ def allocate(warp: gl.tensor, stages: gl.tensor, b_bytes: gl.tensor, CONFIG: gl.
     rows = gl.allocate_shared_memory(gl.int64, [3 * _MOST_STAGES, 1], mbarrier.MBarrierLayout())
     # A warp for each row of barriers: `filled`, `drained` and `meetings`.
     if warp < 3:
-        at_a_meeting = 1 if CONFIG.alternate else 4 * CONFIG.strips * cluster_shape()[2]
-        arrivals = gl.where(warp == 0, 2, gl.where(warp == 1, CONFIG.strips * plane_size(), at_a_meeting))
+        VOICES: gl.constexpr = 1 if CONFIG.wgmma else 4  # of a consumer
+        at_a_meeting = VOICES if CONFIG.alternate else 4 * CONFIG.strips * cluster_shape()[2]
+        arrivals = gl.where(warp == 0, 2, gl.where(warp == 1, VOICES * CONFIG.strips * plane_size(), at_a_meeting))
         barriers.initialise(_address_of(rows) + warp * (_MOST_STAGES * barriers.BYTES), stages, arrivals)
     instruction("fence.mbarrier_init.release.cluster;")
     if special_register("%cluster_nctarank") > 1:
@@ -57,13 +57,17 @@ def allocate(warp: gl.tensor, stages: gl.tensor, b_bytes: gl.tensor, CONFIG: gl.
 
 
 @gluon.jit
-def locate(memory: Memory) -> Ring:
+def locate(memory: Memory, CONFIG: gl.constexpr) -> Ring:
     as_barriers = memory.pool._reinterpret(gl.int64, [memory.pool.shape[0] * 128, 1], mbarrier.MBarrierLayout())
     filled = _address_of(memory.barriers)
     drained = filled + _MOST_STAGES * barriers.BYTES
     thread = special_register("%tid.x") & 127
-    signals = (thread & 31 == 0) & (thread >> 5 < plane_size())
-    signalled = in_program(drained, rank_of(0, 0, seat()[2]) + gl.where(signals, thread >> 5, 0))
+    if CONFIG.wgmma:  # it ends for all four warps together, so the first thread of the nth tells the nth program
+        speaks, listener = thread & 31 == 0, thread >> 5
+    else:  # each warp speaks for itself, through its nth thread
+        speaks, listener = True, thread & 31
+    signals = speaks & (listener < plane_size())
+    signalled = in_program(drained, rank_of(0, 0, seat()[2]) + gl.where(signals, listener, 0))
     meetings = drained + _MOST_STAGES * barriers.BYTES
     start = _address_of(as_barriers)
     return Ring(memory.pool, memory.stages, memory.b_bytes, start, filled, drained, meetings, signals, signalled)
@@ -116,7 +120,6 @@ def as_matrix(block: gl.shared_memory_descriptor, TRANSPOSED: gl.constexpr) -> g
 
 @gluon.jit
 def release(ring: Ring, stage: gl.tensor, wanted: gl.tensor) -> None:
-    """A wgmma ends for all four of its warps together, so any of them can say so."""
     barriers.arrive(ring.signalled + stage * barriers.BYTES, ring.signals & wanted)
 
 

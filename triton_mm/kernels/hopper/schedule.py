@@ -47,6 +47,8 @@ class Schedule(NamedTuple):
     per_span: gl.tensor
     quota: gl.tensor
     slices: gl.tensor
+    abreast: gl.tensor  # this many neighbours take the same slice of different tiles, and so share their reads
+    per_abreast: gl.tensor
 
 
 @gluon.jit
@@ -57,7 +59,7 @@ def count_jobs(schedule: Schedule) -> gl.tuple:
     jobs = whole
     if schedule.shared > 0:
         # A quota is no longer than a span, so it reaches into two tiles at most.
-        tile, first = divide(cluster * schedule.quota, schedule.span, schedule.per_span)
+        tile, first = divide(_place_in_line(schedule) * schedule.quota, schedule.span, schedule.per_span)
         jobs += gl.minimum(
             gl.where(first + schedule.quota > schedule.span, 2, 1), gl.maximum(schedule.shared - tile, 0)
         )
@@ -70,7 +72,7 @@ def find_job(schedule: Schedule, job: gl.tensor, whole: gl.tensor) -> gl.tuple:
     cluster, clusters = this_cluster()
     tile, first, steps = cluster + job * clusters, seat()[2] * schedule.depth, schedule.depth
     if job >= whole:
-        tile, first = divide(cluster * schedule.quota, schedule.span, schedule.per_span)
+        tile, first = divide(_place_in_line(schedule) * schedule.quota, schedule.span, schedule.per_span)
         tile, first, steps = schedule.whole + tile + job - whole, first - (job - whole) * schedule.span, schedule.quota
     return tile, gl.maximum(first, 0), gl.minimum(first + steps, schedule.steps)
 
@@ -110,5 +112,15 @@ def slot_of(schedule: Schedule, tile: gl.tensor) -> gl.tensor:
     """Where the cluster's partial sum of a shared tile goes."""
     shared_tile, slot = tile - schedule.whole, 0
     if shared_tile >= 0:
-        slot = pinned(shared_tile * schedule.slices + this_cluster()[0] - shared_tile * schedule.span // schedule.quota)
+        slot = pinned(
+            shared_tile * schedule.slices + _place_in_line(schedule) - shared_tile * schedule.span // schedule.quota
+        )
     return slot
+
+
+@gluon.jit
+def _place_in_line(schedule: Schedule) -> gl.tensor:
+    """Which quota of the shared tiles' steps is this cluster's."""
+    cluster = this_cluster()[0]
+    depth, tile = divide(cluster, schedule.abreast, schedule.per_abreast)
+    return gl.where(depth < schedule.slices, tile * schedule.slices + depth, cluster)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from triton_mm.device import Device
 from triton_mm.kernels.hopper.cost import Load, rows_straddle_lines, slow_epilogue
-from triton_mm.kernels.hopper.division import wave_of
+from triton_mm.kernels.hopper.division import Division, wave_of
 from triton_mm.kernels.hopper.footprint import (
     ANY_WIDTH_DTYPES,
     POOL_BYTES,
@@ -89,7 +89,9 @@ def _families(problem: Problem) -> Iterator[tuple[_Family, int]]:
     if thinnest <= 16:
         yield from ((family, long_side_down) for family in _THIN)
     if problem.dtype in ANY_WIDTH_DTYPES:
-        yield from product(_ANY_WIDTH, (0, 1))
+        # Over a long loop, small programs that share their operands drift apart, and then each reads them anew.
+        drift = thinnest > 64 and _operand_bytes(problem) > 12e6
+        yield from product((family for family in _ANY_WIDTH if not (family.small and drift)), (0, 1))
     else:
         widest = _Family(128, 192 if problem.dtype in FP8_DTYPES else 256)  # fp8's sums take twice the registers
         yield from ((family, long_side_down * (family.block_n == THIN_SIDE)) for family in (*_BYTE_WIDE, widest))
@@ -134,8 +136,11 @@ def _cuts(problem: Problem, family: _Family, tile: Sizes, tiles_m: int, n: int, 
         if fewest_waves > 1 and (size == 4 or (family.small and min(problem.m, problem.n) > 64)):
             return
         widths = {256, 192} if fewest_waves > 1 and family.block_m == 128 else set()
-        for waves in range(fewest_waves, fewest_waves + (1 if size == 4 else 2)):
-            widths |= _widths(n, wave * waves // tiles_m, widest)
+        # A large product runs at the power limit, where a full last wave gains less than late stores do.
+        large = fewest_waves >= 4 and min(problem.m, problem.n) > 1024
+        if not large or (size == 2 and slow_epilogue(problem)):
+            for waves in range(fewest_waves, fewest_waves + (1 if size == 4 else 2)):
+                widths |= _widths(n, wave * waves // tiles_m, widest)
         for planes in range(2, min(most_splits, _MOST_PLANES) + 1):
             across = wave_of(size * planes, device) // tiles_m
             yield from ({"block_n": width, "splits": planes} for width in _widths(n, across, widest))
@@ -143,15 +148,36 @@ def _cuts(problem: Problem, family: _Family, tile: Sizes, tiles_m: int, n: int, 
             widths.discard(256)  # it reads so little that a pair gains nothing
     yield from ({"block_n": width} for width in widths)
 
-    if family.alternate or size > 2 or (family.block_n == _ANY and (tile["swap"] or min(problem.m, problem.n) <= 16)):
-        return
+    if family.block_n == _ANY:
+        offered = (
+            size <= 2 and not tile["swap"] and min(problem.m, problem.n) > 16
+        )  # each kind takes a binary to sum it
+    else:  # slices of a long stream run better in the small thin tile, beside which their sum can start
+        offered = not family.alternate and not (family == _THIN[1] and problem.bytes > 8e6)
+    if offered:
+        yield from _second_launches(problem, family, widths, tiles_m, n, size, most_splits, device)
+
+
+def _second_launches(
+    problem: Problem,
+    family: _Family,
+    widths: set[int],
+    tiles_m: int,
+    n: int,
+    size: int,
+    most_splits: int,
+    device: Device,
+) -> Iterator[Sizes]:
+    """Ways to fill a last wave that take a further launch. `widths` are those on offer without one."""
+    wave, widest = wave_of(size, device), widest_of(family.small, 1)
     for width in {min(round_up(n, 16), each) for each in (32, 64, 128, 256)} if family.block_n == _ANY else widths:
         tiles = tiles_m * cdiv(n, width)
         last = tiles % wave
         if not last or (family.block_n == _ANY and width > widest):
             continue
         for splits in {min(programs // last, most_splits) for programs in (wave, wave // 2)}:
-            if splits > (_MOST_PLANES if family.block_n == _ANY else 1) and (tiles < wave or family.block_n != _ANY):
+            # Slices that fit in a cluster have been offered already.
+            if splits > 1 and (family.block_n != _ANY or wave_of(size * splits, device) < tiles < wave):
                 yield {"block_n": width, "splits": splits}
         if problem.dtype == "float64":
             # Stream-K's programs are at different depths, so they share nothing in L2. Only float64 can afford that.
@@ -195,7 +221,7 @@ def _finish(problem: Problem, family: _Family, tile: Sizes, m: int, n: int, devi
         return None
 
     # Prefetching pays while the operands are so small that latency, not bandwidth, is the limit.
-    megabytes = problem.batch * (m + n) * problem.k * ITEMSIZE[problem.dtype] / 1e6
+    megabytes = _operand_bytes(problem) / 1e6
     pays = megabytes < (25 if min(m, n) > 64 else 10 if family.small else 5)
     return tile | _order(problem, tile, m, n, device) | {"prefetch": pays * stages * (2 if megabytes < 10 else 1)}
 
@@ -203,16 +229,20 @@ def _finish(problem: Problem, family: _Family, tile: Sizes, m: int, n: int, devi
 def _order(problem: Problem, tile: Sizes, m: int, n: int, device: Device) -> Sizes:
     cluster_m, cluster_n = tile["cluster_m"], tile["cluster_n"]
     tiles_m, tiles_n = cdiv(m, tile["block_m"] * cluster_m), cdiv(n, tile["block_n"] * cluster_n)
-    size = cluster_m * cluster_n * (tile["splits"] if 1 < tile["splits"] <= _MOST_PLANES else 1)
+    size = cluster_m * cluster_n * Division.of(problem, tile, device).planes
     down, group = tiles_m <= tiles_n, min(tiles_m, tiles_n)
     if problem.batch * tiles_m * tiles_n > wave_of(size, device):
         if problem.pitches[2] % 16 and not tile["alternate"]:
             # Neighbouring tiles share the cache lines at the ends of misaligned rows, so store them together.
             down, group = bool(tile["swap"]), cdiv(4, cluster_m if tile["swap"] else cluster_n)
         elif min(m, n) > _WAVE_SIDE:
-            down, group = True, _WAVE_SIDE // tile["block_m"] // cluster_m
+            down, group = True, _WAVE_SIDE // max(tile["block_m"], 128) // cluster_m
     elif size > 1:  # the card deals clusters to its groups in turn, but lone programs in runs
         down, group = not down, max(tiles_m, tiles_n)
     elif group > 6:
         group = 4
     return {"group_m": group * cluster_m, "group_n": 0} if down else {"group_m": 1, "group_n": group * cluster_n}
+
+
+def _operand_bytes(problem: Problem) -> int:
+    return problem.batch * (problem.m + problem.n) * problem.k * ITEMSIZE[problem.dtype]
