@@ -1,4 +1,4 @@
-"""The tiles among which the Hopper kernel chooses. There are hundreds, but they share about ten binaries."""
+"""The tiles among which the Hopper kernel chooses. There are hundreds, but they share a few binaries."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -39,7 +39,8 @@ class _Family(NamedTuple):
 
 
 _ANY_WIDTH = _Family(64, _ANY, small=True), _Family(64, _ANY), _Family(128, _ANY)
-_THIN = _Family(64, 16, 256, small=True), _Family(64, 16, 512)
+_THINNEST = 16
+_SMALL_THIN, _DEEP_THIN = _Family(64, _THINNEST, 256, small=True), _Family(64, _THINNEST, 512)
 _BYTE_WIDE = _Family(64, 32, 256), _Family(64, 64, 256), _Family(64, 128), _Family(128, 128)
 _FLOAT64 = _Family(256, 64), _Family(128, 64, efficiency=0.75), _Family(64, 64, efficiency=0.6)
 
@@ -86,8 +87,8 @@ def _families(problem: Problem) -> Iterator[tuple[_Family, int]]:
     if problem.dtype == "float64":
         yield from ((family, 0) for family in _FLOAT64)
         return
-    if thinnest <= 16:
-        yield from ((family, long_side_down) for family in _THIN)
+    if thinnest <= _THINNEST:
+        yield from ((_SMALL_THIN, long_side_down), (_DEEP_THIN, long_side_down))
     if problem.dtype in ANY_WIDTH_DTYPES:
         # Over a long loop, small programs that share their operands drift apart, and then each reads them anew.
         drift = thinnest > 64 and _operand_bytes(problem) > 12e6
@@ -128,8 +129,7 @@ def _clusters(family: _Family, m: int, n: int) -> Iterator[tuple[int, int]]:
 def _cuts(problem: Problem, family: _Family, tile: Sizes, tiles_m: int, n: int, device: Device) -> Iterator[Sizes]:
     """Widths, and ways to deal with the last wave. `n` is what one program of a cluster covers in a row of tiles."""
     size, steps = tile["cluster_m"] * tile["cluster_n"], cdiv(problem.k, tile["block_k"])
-    wave, most_splits = wave_of(size, device), steps // _FEWEST_STEPS
-    widths = {family.block_n}
+    wave, widths = wave_of(size, device), {family.block_n}
     if family.block_n == _ANY:
         widest = widest_of(family.small, tile["consumers"])
         fewest_waves = cdiv(tiles_m * cdiv(n, widest), wave)
@@ -141,35 +141,27 @@ def _cuts(problem: Problem, family: _Family, tile: Sizes, tiles_m: int, n: int, 
         if not large or (size == 2 and slow_epilogue(problem)):
             for waves in range(fewest_waves, fewest_waves + (1 if size == 4 else 2)):
                 widths |= _widths(n, wave * waves // tiles_m, widest)
-        for planes in range(2, min(most_splits, _MOST_PLANES) + 1):
+        for planes in range(2, min(steps // _FEWEST_STEPS, _MOST_PLANES) + 1):
             across = wave_of(size * planes, device) // tiles_m
             yield from ({"block_n": width, "splits": planes} for width in _widths(n, across, widest))
         if size == 2 and family.block_m == 128 and not rows_straddle_lines(problem):
             widths.discard(256)  # it reads so little that a pair gains nothing
     yield from ({"block_n": width} for width in widths)
-
-    if family.block_n == _ANY:
-        offered = (
-            size <= 2 and not tile["swap"] and min(problem.m, problem.n) > 16
-        )  # each kind takes a binary to sum it
-    else:  # slices of a long stream run better in the small thin tile, beside which their sum can start
-        offered = not family.alternate and not (family == _THIN[1] and problem.bytes > 8e6)
-    if offered:
-        yield from _second_launches(problem, family, widths, tiles_m, n, size, most_splits, device)
+    yield from _second_launches(problem, family, tile, widths, tiles_m, n, device)
 
 
 def _second_launches(
-    problem: Problem,
-    family: _Family,
-    widths: set[int],
-    tiles_m: int,
-    n: int,
-    size: int,
-    most_splits: int,
-    device: Device,
+    problem: Problem, family: _Family, tile: Sizes, widths: set[int], tiles_m: int, n: int, device: Device
 ) -> Iterator[Sizes]:
     """Ways to fill a last wave that take a further launch. `widths` are those on offer without one."""
-    wave, widest = wave_of(size, device), widest_of(family.small, 1)
+    size, most_splits = tile["cluster_m"] * tile["cluster_n"], cdiv(problem.k, tile["block_k"]) // _FEWEST_STEPS
+    if family.alternate or size > 2:
+        return
+    if family.block_n == _ANY and (tile["swap"] or min(problem.m, problem.n) <= _THINNEST):
+        return  # each kind of slice takes a binary to sum it, and the thin tiles have theirs
+    if family == _DEEP_THIN and problem.bytes > 8e6:
+        return  # slices of a long stream run better in the small thin tile, beside which their sum can start
+    wave, widest = wave_of(size, device), widest_of(family.small, tile["consumers"])
     for width in {min(round_up(n, 16), each) for each in (32, 64, 128, 256)} if family.block_n == _ANY else widths:
         tiles = tiles_m * cdiv(n, width)
         last = tiles % wave
