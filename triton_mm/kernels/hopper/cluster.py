@@ -1,8 +1,7 @@
 """A cluster: up to eight programs that run side by side, and can reach each other's shared memory.
 
 Its programs lie along M, N and K of one tile. Those in a plane, at the same K, share their copies of A and B. The shape
-is the launch's and not the binary's, so it is read from special registers. Each role reads them anew: what Triton
-could work out once for all roles, it would keep where there are too few registers, and spill.
+is the launch's and not the binary's, so it is read from special registers.
 """
 
 from triton.experimental import gluon
@@ -15,12 +14,12 @@ from triton_mm.kernels.ptx import instruction, special_register
 def this_cluster() -> gl.tuple:
     """Its number, and how many there are."""
     bits = cluster_shape()[0] >> 1  # the logarithm of 1, 2 or 4
-    return special_register("%ctaid.x") >> bits, special_register("%nctaid.x") >> bits
+    return gl.program_id(0) >> bits, gl.num_programs(0) >> bits
 
 
 @gluon.jit
 def cluster_shape() -> gl.tuple:
-    return special_register("%cluster_nctaid.x"), special_register("%nctaid.y"), special_register("%nctaid.z")
+    return special_register("%cluster_nctaid.x"), gl.num_programs(1), gl.num_programs(2)
 
 
 @gluon.jit

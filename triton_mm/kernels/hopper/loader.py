@@ -14,7 +14,6 @@ from triton_mm.kernels.hopper.cluster import await_cluster, cluster_shape, plane
 from triton_mm.kernels.hopper.ring import Memory, Ring, a_offset, advance, b_offset, locate
 from triton_mm.kernels.hopper.schedule import Order, Schedule, corner, count_jobs, find_job, position
 from triton_mm.kernels.overlap import admit_next_kernel, await_earlier_kernels
-from triton_mm.kernels.ptx import pinned
 
 
 class Operand(NamedTuple):
@@ -36,8 +35,7 @@ def load(
     for job in range(jobs):
         tile, first, end = find_job(schedule, job, whole)
         at = position(order, tile)
-        matrix = gl.minimum(at[0], pinned(operand.matrices) - 1)
-        strip = Strip(matrix, corner(order, at, schedule.width, CONFIG)[WHICH], size)
+        strip = Strip(gl.minimum(at[0], operand.matrices - 1), corner(order, at, schedule.width, CONFIG)[WHICH], size)
 
         # The programs that read the same strip take turns, step by step, to prefetch it into L2.
         turn = first + at[2 - WHICH]

@@ -80,7 +80,6 @@ def find_job(schedule: Schedule, job: gl.tensor, whole: gl.tensor) -> gl.tuple:
 @gluon.jit
 def position(order: Order, tile: gl.tensor) -> gl.tuple:
     """The matrix of this program's part of a tile, and how many such parts lie above it and to its left."""
-    # Pinned for the same reason as the special registers in `cluster`.
     cut_m, cut_n = pinned(order.cut_m), pinned(order.cut_n)
     batch, rest = divide(order.first + (tile >> (cut_m + cut_n)), order.tiles, order.per_tiles)
     band, rest = divide(rest, order.band, order.per_band)
