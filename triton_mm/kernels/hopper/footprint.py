@@ -42,9 +42,14 @@ def stores_late(problem: Problem, tile: Sizes) -> bool:
     return large and registers and steps and is_asynchronous(problem) and not tile["alternate"]
 
 
+def needs_k_contiguous(problem: Problem) -> bool:
+    """wgmma transposes only 16-bit operands, so 8-bit and tf32 ones in another order are repacked."""
+    return ITEMSIZE[problem.dtype] in (1, 4)
+
+
 def k_contiguous(problem: Problem, tile: Sizes) -> bool:
-    """Whether it is in the kernel's B, which is Aᵀ when they are swapped. wgmma transposes only 16-bit operands."""
-    return ITEMSIZE[problem.dtype] in (1, 4) or (problem.layout[0] == "n" if tile["swap"] else problem.layout[1] == "t")
+    """Whether it is in the kernel's B, which is Aᵀ when they are swapped."""
+    return needs_k_contiguous(problem) or (problem.layout[0] == "n" if tile["swap"] else problem.layout[1] == "t")
 
 
 def leaves_room(problem: Problem, tile: Sizes, along_k: bool) -> bool:
@@ -71,7 +76,7 @@ def stages_of(problem: Problem, tile: Sizes, along_k: bool) -> int:
 
 def least_shared_bytes(problem: Problem, tile: Sizes) -> int:
     """In whatever layout: the rounding to boxes may cost stages, but must leave two."""
-    two = 2 * stage_bytes(problem, tile, ITEMSIZE[problem.dtype] in (1, 4))
+    two = 2 * stage_bytes(problem, tile, needs_k_contiguous(problem))
     return max(tile["num_stages"] * stage_bytes(problem, tile, True), two) + _BARRIER_BYTES
 
 

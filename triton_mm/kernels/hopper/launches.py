@@ -13,7 +13,7 @@ from triton_mm.kernels.hopper import ptx_edits
 from triton_mm.kernels.hopper.config import Config
 from triton_mm.kernels.hopper.division import Division, tail_tile
 from triton_mm.kernels.hopper.divisors import with_reciprocal
-from triton_mm.kernels.hopper.footprint import ROW_BYTES, b_block_bytes, stages_of
+from triton_mm.kernels.hopper.footprint import ROW_BYTES, b_block_bytes, needs_k_contiguous, stages_of
 from triton_mm.kernels.hopper.pipeline import hopper_matmul
 from triton_mm.kernels.hopper.ring import block_layout
 from triton_mm.kernels.plan import Call, Matrix, Plan, cdiv, round_up
@@ -29,8 +29,7 @@ def write(plan: Plan, tile: Sizes) -> None:
     division = Division.of(plan.problem, tile, plan.device)
     if tile["swap"]:
         plan.swap()
-    # wgmma transposes only 16-bit operands. The 8-bit and tf32 ones must have K contiguous.
-    along_k = plan.a.dtype.itemsize in (1, 4)
+    along_k = needs_k_contiguous(plan.problem)
     a, b = aligned(plan, plan.a, False if along_k else None), aligned(plan, plan.b, True if along_k else None)
     group = -cdiv(tile["group_n"], tile["cluster_n"]) or cdiv(tile["group_m"], tile["cluster_m"])
     partial_c = partial_sums(plan, division.sharing, division.rows, division.cols)
